@@ -1,0 +1,70 @@
+"""The IDX reader. A file is `0, 0, type, rank`, a big-endian uint32 per axis, then the values."""
+
+import gzip
+import io
+import math
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAGIC = b"\x00\x00\x08"  # 8 is the type code for unsigned bytes
+MAX_BYTES = 2 << 30
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_MAX_RATIO = 1032  # deflate cannot expand its input further
+_CHUNK = 1 << 18  # gzip copies each read once, so reads stay small
+
+
+def read_idx(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.uint8]:
+    """Read an IDX file of unsigned bytes, gzipped or not, into a new array.
+
+    With `shape`, a file of any other shape is refused before its values are read.
+    """
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        try:
+            if file.peek(2).startswith(_GZIP_MAGIC):
+                with gzip.GzipFile(fileobj=file) as unpacked:
+                    return _parse(unpacked, size * _GZIP_MAX_RATIO, shape)
+            return _parse(file, size, shape)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"{path}: truncated or corrupt gzip data ({error})") from error
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+
+def _parse(
+    stream: io.BufferedIOBase, capacity: int, expected: tuple[int, ...] | None
+) -> NDArray[np.uint8]:
+    """Read the header and values of a stream that holds at most `capacity` bytes."""
+    shape = _read_header(stream)
+    count = math.prod(shape)
+    truncated = f"truncated: its header promises {count:,} values, more than the file holds"
+    if count > MAX_BYTES:
+        raise ValueError(f"its header promises shape {shape}, over the {MAX_BYTES >> 30} GiB limit")
+    if count > capacity - stream.tell():
+        raise ValueError(truncated)
+    if expected is not None and shape != expected:
+        raise ValueError(f"has shape {shape}, expected {expected}")
+
+    values = np.empty(count, np.uint8)
+    for start in range(0, count, _CHUNK):
+        chunk = values.data[start : start + _CHUNK]
+        if stream.readinto(chunk) < len(chunk):
+            raise ValueError(truncated)
+    if stream.read(1):  # reaching the end also makes gzip verify its checksum
+        raise ValueError(f"holds more than the {count:,} values its header promises")
+    return values.reshape(shape)
+
+
+def _read_header(stream: io.BufferedIOBase) -> tuple[int, ...]:
+    start = stream.read(4)
+    if len(start) < 4 or not start.startswith(MAGIC) or start[3] == 0:
+        raise ValueError(f"not an IDX file of unsigned bytes (it starts with {start!r})")
+    rank = start[3]
+    sizes = stream.read(4 * rank)
+    if len(sizes) < 4 * rank:
+        raise ValueError("truncated inside its header")
+    return struct.unpack(f">{rank}I", sizes)

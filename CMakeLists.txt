@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.24)
+project(pylenet LANGUAGES CXX)
+
+option(PYLENET_PORTABLE16 "Also build 16-lane portable kernels, to test AVX-512's logic" OFF)
+set(PYLENET_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR WIN32)
+  message(FATAL_ERROR "pylenet needs GCC 11 or Clang 14 or later, on Linux, macOS or WSL")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Link-time optimisation could move AVX code into functions that every CPU runs.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+include_directories(csrc)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
+if(PYLENET_SANITIZE)
+  add_compile_options(-fsanitize=${PYLENET_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${PYLENET_SANITIZE})
+endif()
+
+# pylenet/_native.py computes the same hash, to notice an extension that is older than its source.
+file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.h csrc/*/*.cpp csrc/*/*.cuh csrc/*/*.cu)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+foreach(source IN LISTS sources)
+  file(SHA256 "${source}" hash)
+  list(APPEND hashes ${hash})
+endforeach()
+list(SORT hashes)
+string(SHA256 source_hash "${hashes}")
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+pybind11_add_module(_core NO_EXTRAS
+  csrc/bindings/cpu.cpp csrc/cpu/dispatch.cpp csrc/cpu/engine.cpp csrc/cpu/team.cpp)
+target_link_libraries(_core PRIVATE Threads::Threads)
+set_source_files_properties(csrc/bindings/cpu.cpp PROPERTIES COMPILE_DEFINITIONS
+  "PYLENET_SOURCE_HASH=\"${source_hash}\";PYLENET_VERSION=\"${SKBUILD_PROJECT_VERSION}\";\
+PYLENET_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")
+install(TARGETS _core DESTINATION pylenet)
+
+# Instruction-set flags go on these objects and nowhere else.
+function(add_kernels isa lanes)
+  add_library(${isa} OBJECT csrc/cpu/kernels.cpp)
+  target_compile_definitions(${isa} PRIVATE PYLENET_ISA=${isa} PYLENET_LANES=${lanes})
+  target_compile_options(${isa} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_link_libraries(_core PRIVATE ${isa})
+endfunction()
+
+add_kernels(portable 4)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 8 -mavx2 -mfma)
+  add_kernels(avx512 16 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+  set_property(SOURCE csrc/cpu/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS PYLENET_X86)
+endif()
+if(PYLENET_PORTABLE16)
+  add_kernels(portable16 16)
+  set_property(SOURCE csrc/cpu/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS PYLENET_PORTABLE16)
+endif()

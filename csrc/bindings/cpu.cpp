@@ -1,0 +1,106 @@
+// pylenet._core: the CPU back end as a private Python module. Python checks sizes and allocates.
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+#include <string>
+
+#include "bindings/convert.h"
+#include "common/random.h"
+#include "cpu/engine.h"
+#include "cpu/team.h"
+
+namespace pylenet::bindings {
+namespace {
+
+struct Host {
+  // Refuses to convert: a converted copy would swallow what is written to it.
+  template <class T>
+  static T* data(py::handle array) {
+    if (array.is_none()) return nullptr;
+    if (!py::array_t<T, py::array::c_style>::check_(array)) {
+      throw py::type_error("expected a contiguous array of the kernel's own type");
+    }
+    return static_cast<T*>(const_cast<void*>(py::reinterpret_borrow<py::array>(array).data()));
+  }
+};
+
+float* floats(py::handle array) { return Host::data<float>(array); }
+
+// Arguments are converted first, then the call runs without the GIL.
+template <class F, class... Arguments>
+auto released(F f, Arguments&&... arguments) {
+  const py::gil_scoped_release release;
+  return f(arguments...);
+}
+
+void define_engine(py::module_& m) {
+  py::class_<Stages>(m, "Stages", py::module_local()).def(py::init<py::iterable>());
+
+  m.def("forward", [](const Stages& stages, py::handle params, py::handle images,
+                      std::optional<uint64_t> seed, py::handle out) {
+    const cpu::Noise noise{seed.value_or(0), 0};
+    released(cpu::forward, stages.plan(), floats(params), to_images<Host>(images),
+             seed ? &noise : nullptr, floats(out));
+  });
+  m.def("backward", [](const Stages& stages, py::handle params, py::handle images, uint64_t seed,
+                       py::handle dout, py::handle gradient, py::handle din) {
+    released(cpu::backward, stages.plan(), floats(params), to_images<Host>(images),
+             cpu::Noise{seed, 0}, floats(dout), floats(gradient), floats(din));
+  });
+  m.def("score",
+        [](py::handle loss, py::array logits, py::handle labels, float weight, py::handle dlogits) {
+          const cpu::Totals totals =
+              released(cpu::score, to_loss(loss), floats(logits), int(logits.shape(0)),
+                       int(logits.shape(1)), Host::data<int>(labels), weight, floats(dlogits));
+          return std::pair(totals.loss, totals.correct);
+        });
+  m.def("train", [](const Stages& stages, py::handle epoch, double seconds, py::handle progress) {
+    released(cpu::train, stages.plan(), to_epoch<Host>(epoch), seconds,
+             *reinterpret_cast<Progress*>(Host::data<double>(progress)));
+  });
+  m.def("update", [](py::handle rule, py::handle rates, py::handle gradient, py::array params,
+                     py::handle state) {
+    released(cpu::update, to_optimizer(rule), *reinterpret_cast<Rates*>(floats(rates)),
+             floats(gradient), floats(params), floats(state), params.size());
+  });
+  m.def("extent", [](py::array pixels) {
+    const bool bytes = pixels.itemsize() == 1;
+    const void* data = bytes ? static_cast<void*>(Host::data<uint8_t>(pixels)) : floats(pixels);
+    const cpu::Extent extent = released(cpu::extent, Images{data, bytes, 1, 0, 0}, pixels.size());
+    return std::pair(extent.low, extent.high);
+  });
+  m.def("shuffle", [](py::array order, uint64_t seed, uint64_t step) {
+    int* const indices = Host::data<int>(order);
+    released([&](int count) { shuffle(indices, count, seed, step); }, int(order.size()));
+  });
+}
+
+void define_runtime(py::module_& m) {
+  m.attr("source_hash") = PYLENET_SOURCE_HASH;
+  m.attr("version") = PYLENET_VERSION;
+  m.attr("compiler") = PYLENET_COMPILER;
+  m.attr("max_threads") = cpu::kMaxThreads;
+  m.def("thread_count", cpu::thread_count);
+  m.def("set_thread_count", cpu::set_thread_count);
+  m.def("fma_peak", cpu::fma_peak, py::call_guard<py::gil_scoped_release>());
+  m.def("isa", [] { return cpu::kernels().name; });
+  m.def("available_isas", [] {
+    std::vector<std::string> names;
+    for (auto table = cpu::available_kernels(); *table; ++table) names.push_back((*table)->name);
+    return names;
+  });
+  m.def("set_isa", [](const std::string& name) {
+    for (auto table = cpu::available_kernels(); *table; ++table) {
+      if (name == (*table)->name) cpu::use_kernels(**table);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace pylenet::bindings
+
+PYBIND11_MODULE(_core, m) {
+  pylenet::bindings::define_engine(m);
+  pylenet::bindings::define_runtime(m);
+}

@@ -1,0 +1,184 @@
+// Activations, the loss and the update rules, each written once. T is float or a vector of floats.
+// NaN always passes through, so that a diverging run is seen.
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+
+#include "common/plan.h"
+
+namespace pylenet {
+
+// The three operations that have no operator. cpu/vec.h specialises them for its vector.
+template <class T>
+struct Math;
+
+template <>
+struct Math<float> {
+  static PYLENET_INLINE float sqrt(float x) { return sqrtf(x); }
+  static PYLENET_INLINE float log(float x) { return logf(x); }
+  // The float whose exponent field holds the low bits of x's mantissa.
+  static PYLENET_INLINE float mantissa_to_exponent(float x) {
+    return __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, x) << 23);
+  }
+};
+
+template <class T>
+PYLENET_INLINE T splat(float x) {
+  return x - T{};
+}
+
+template <class T>
+PYLENET_INLINE T clamp(T x, float low, float high) {
+  return lesser(splat<T>(high), greater(splat<T>(low), x));
+}
+
+// e^x = 2^n e^r with |r| <= ln(2) / 2; the polynomial is a minimax fit, good to 1e-7.
+template <class T>
+PYLENET_INLINE T exponential(T x) {
+  constexpr float kRound = 12582912.0f + 127;  // adding it leaves n + 127 in the low mantissa bits
+  x = clamp(x, -88.0f, 88.0f);                 // at -88, n + 127 is 0 and so is the result
+  const T shifted = x * 1.44269504f + kRound;
+  const T n = shifted - kRound;
+  const T r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  const T tail =
+      ((8.290314762e-3f * r + 4.189793109e-2f) * r + 1.666763621e-1f) * r + 0.4999914952f;
+  return ((tail * r + 0.9999997072f) * r + 1.0f) * Math<T>::mantissa_to_exponent(shifted);
+}
+
+// A rational minimax fit on [-8.3, 8.3], good to 2e-7 relative.
+template <class T>
+PYLENET_INLINE T hyperbolic_tangent(T x) {
+  const T u = lesser(splat<T>(8.3f * 8.3f), x * x);
+  const T p = ((1.116961537e-5f * u + 2.927613871e-3f) * u + 1.290417345e-1f) * u + 1.0f;
+  const T q =
+      (((2.375584203e-7f * u + 2.353235453e-4f) * u + 2.372061660e-2f) * u + 0.4623740152f) * u +
+      1.0f;
+  return clamp(x * p / q, -1.0f, 1.0f);
+}
+
+template <class T>
+struct Activated {
+  T value, slope;
+};
+
+// Every activation rises with x, so it commutes with max pooling.
+template <Activation A, class T>
+PYLENET_INLINE Activated<T> activate(T x, float leak) {
+  const T one = splat<T>(1.0f);
+  if constexpr (A == Activation::relu) {
+    return {greater(T{}, x), x > 0.0f ? one : T{}};
+  } else if constexpr (A == Activation::leaky_relu) {
+    const T slope = x > 0.0f ? one : splat<T>(leak);
+    return {x * slope, slope};
+  } else if constexpr (A == Activation::tanh) {
+    const T y = hyperbolic_tangent(x);
+    return {y, 1.0f - y * y};
+  } else if constexpr (A == Activation::sigmoid) {
+    const T y = 1.0f / (1.0f + exponential(-x));
+    return {y, y - y * y};
+  } else {
+    return {x, one};
+  }
+}
+
+// Calls f with the activation as a compile-time constant.
+template <class F>
+PYLENET_INLINE void with_activation(Activation a, F f) {
+  using enum Activation;
+  if (a == relu) return f(std::integral_constant<Activation, relu>{});
+  if (a == leaky_relu) return f(std::integral_constant<Activation, leaky_relu>{});
+  if (a == tanh) return f(std::integral_constant<Activation, tanh>{});
+  if (a == sigmoid) return f(std::integral_constant<Activation, sigmoid>{});
+  f(std::integral_constant<Activation, none>{});
+}
+
+// Activates and pools one 2x2 block, given in reading order. Leaves each input's slope in its place
+// (average pooling's quarter is not included). Of equal maxima the first takes the gradient.
+template <Activation A, Pool P, class T>
+PYLENET_INLINE T activate_and_pool(T (&z)[4], float leak) {
+  if constexpr (P == Pool::average) {
+    T y[4];
+    for (int i = 0; i < 4; ++i) {
+      const Activated<T> a = activate<A>(z[i], leak);
+      y[i] = a.value;
+      z[i] = a.slope;
+    }
+    return ((y[0] + y[1]) + (y[2] + y[3])) * 0.25f;
+  } else {
+    T top = z[0];
+    for (int i = 1; i < 4; ++i) top = z[i] != z[i] ? z[i] : greater(z[i], top);
+    const Activated<T> a = activate<A>(top, leak);
+    T unclaimed = a.slope;
+    for (int i = 0; i < 4; ++i) {
+      z[i] = z[i] == top ? unclaimed : T{};
+      unclaimed -= z[i];
+    }
+    return a.value;
+  }
+}
+
+template <class T>
+struct Scored {
+  T loss, correct;
+};
+
+// Scores one image's logits against its label, and leaves the loss's gradient times `weight` in
+// `gradient`, which may be the same array. Of equal logits the first is the prediction.
+template <class T>
+PYLENET_INLINE Scored<T> score(const Loss& loss, const T* logits, int classes, T label, T weight,
+                               T* gradient) {
+  T top = logits[0], predicted = {};
+  for (int i = 1; i < classes; ++i) {
+    predicted = logits[i] > top ? splat<T>(float(i)) : predicted;
+    top = greater(logits[i], top);
+  }
+  const T other = splat<T>(loss.smoothing / float(classes));
+  const T own = other + (1.0f - loss.smoothing);
+  T total = {}, expected = {};
+  for (int i = 0; i < classes; ++i) {
+    const T shifted = logits[i] - top;
+    const T target = label == float(i) ? own : other;
+    expected += target > 0.0f ? target * shifted : T{};
+    gradient[i] = exponential(shifted);
+    total += gradient[i];
+  }
+  for (int i = 0; i < classes; ++i) {
+    gradient[i] = (gradient[i] / total - (label == float(i) ? own : other)) * weight;
+  }
+  return {Math<T>::log(total) - expected, predicted == label ? splat<T>(1.0f) : T{}};
+}
+
+// PyTorch's update rules. `first` and `second` are the optimiser's state for this weight; a rule
+// that has no use for one never touches it.
+template <Rule R, class T>
+PYLENET_INLINE void update(const Optimizer& o, const Rates& r, T g, T& w, T* first, T* second) {
+  if constexpr (R == Rule::adamw) {
+    w *= 1.0f - r.rate * o.weight_decay;
+  } else {
+    g += o.weight_decay * w;
+  }
+  if constexpr (R == Rule::sgd) {
+    w -= r.rate * g;
+  } else if constexpr (R == Rule::momentum || R == Rule::nesterov) {
+    const T velocity = *first = o.beta1 * *first + g;
+    w -= r.rate * (R == Rule::nesterov ? g + o.beta1 * velocity : velocity);
+  } else {
+    const T mean = *first = o.beta1 * *first + o.rest1 * g;
+    const T square = *second = o.beta2 * *second + o.rest2 * g * g;
+    w -= r.rate * r.correction1 * mean / (Math<T>::sqrt(square) * r.correction2 + o.epsilon);
+  }
+}
+
+// Calls f with the rule as a compile-time constant.
+template <class F>
+PYLENET_INLINE void with_rule(Rule rule, F f) {
+  using enum Rule;
+  if (rule == momentum) return f(std::integral_constant<Rule, momentum>{});
+  if (rule == nesterov) return f(std::integral_constant<Rule, nesterov>{});
+  if (rule == adam) return f(std::integral_constant<Rule, adam>{});
+  if (rule == adamw) return f(std::integral_constant<Rule, adamw>{});
+  f(std::integral_constant<Rule, sgd>{});
+}
+
+}  // namespace pylenet

@@ -1,0 +1,110 @@
+// The plan: a network as a flat list of fused stages, and the description of a job to run on it.
+// Python builds and checks all of this (pylenet/_plan.py); the back ends trust it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/inline.h"
+
+namespace pylenet {
+
+using Index = std::ptrdiff_t;
+
+// Every parameter row starts at, and is padded with zeros to, a multiple of this many floats.
+constexpr int kRowAlign = 16;
+
+enum class Op : int { none, conv, dense, dropout };
+enum class Activation : int { none, relu, leaky_relu, tanh, sigmoid };
+enum class Pool : int { none, average, max };
+
+// One image's maps. A flat vector is 1 x 1 x n.
+struct Shape {
+  int maps, rows, cols;
+  PYLENET_INLINE int size() const { return maps * rows * cols; }
+};
+
+struct Pair {
+  int y, x;
+};
+
+// in -> op -> mid -> activation -> 2x2 pool -> out. Any of the three may be absent.
+//
+// A stage's parameters are one run of the flat array: rows of weights, then the biases.
+// A convolution has a row for each kernel row, holding [kernel column][input map][output map].
+// A dense layer has a row for each output, holding [input].
+struct Stage {
+  Op op;
+  Activation activation;
+  Pool pool;
+  Shape in, mid, out;
+  Pair kernel, stride, padding;
+  float leak;  // slope of the leaky ReLU below zero
+  float drop;  // probability that dropout zeroes a value
+  int layer;   // position of the op in the user's list; names dropout's random stream
+  int weights, pitch, biases, end;  // offsets in floats, and the distance between weight rows
+
+  PYLENET_INLINE int parameters() const { return end - weights; }
+};
+
+struct Plan {
+  const Stage* stages;
+  int count;
+  int parameters;  // length of the flat array
+
+  PYLENET_INLINE int inputs() const { return stages[0].in.size(); }
+  PYLENET_INLINE int outputs() const { return stages[count - 1].out.size(); }
+};
+
+// Contiguous NCHW images, as bytes or floats. A pixel enters as pixel * scale + offset.
+struct Images {
+  const void* pixels;
+  bool bytes;
+  float scale, offset;
+  int count;
+};
+
+// Softmax cross-entropy against labels that are blended with the uniform distribution.
+struct Loss {
+  float smoothing;
+};
+
+enum class Rule : int { sgd, momentum, nesterov, adam, adamw };
+
+struct Optimizer {
+  Rule rule;
+  float weight_decay;
+  float beta1, beta2;  // beta1 is also SGD's momentum
+  float rest1, rest2;  // 1 - beta, rounded from double
+  float epsilon;
+};
+
+// What changes from step to step: the scheduled rate and Adam's bias corrections.
+struct Rates {
+  float rate;
+  float correction1;  // 1 / (1 - beta1^t)
+  float correction2;  // 1 / sqrt(1 - beta2^t)
+};
+
+// One pass over a data set, which a back end advances a few steps at a time.
+struct Epoch {
+  Images images;
+  const int* labels;
+  const int* order;
+  int batch;
+  Loss loss;
+  Optimizer optimizer;
+  const Rates* rates;  // one for each step of this epoch
+  uint64_t seed;
+  uint64_t first_step;  // steps that the model took before this epoch
+  float* params;
+  float* state;     // the optimiser's arrays, one after the other, each laid out like params
+  float* gradient;  // working space, laid out like params
+};
+
+// How far an epoch has come. Doubles, so that Python can hold it as one small array.
+struct Progress {
+  double images, loss, correct;
+};
+
+}  // namespace pylenet

@@ -1,0 +1,52 @@
+// Aligned working memory that grows on demand and is reused from call to call.
+#pragma once
+
+#include <memory>
+#include <new>
+
+#include "common/plan.h"
+
+namespace pylenet::cpu {
+
+class Buffer {
+ public:
+  // The contents are unspecified.
+  float* reserve(Index floats) {
+    if (floats > capacity_ || !data_ || (kExact && floats != capacity_)) {
+      data_.reset();
+      data_.reset(static_cast<float*>(::operator new(floats * sizeof(float), kAlignment)));
+      capacity_ = floats;
+    }
+    if (kExact) __builtin_memset(data_.get(), 0xff, floats * sizeof(float));
+    return data_.get();
+  }
+
+ private:
+  // Under AddressSanitizer there is no slack to hide an overrun, and stale contents are NaN.
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr bool kExact = true;
+#else
+  static constexpr bool kExact = false;
+#endif
+  static constexpr std::align_val_t kAlignment{64};
+
+  struct Free {
+    void operator()(float* p) const { ::operator delete(p, kAlignment); }
+  };
+
+  std::unique_ptr<float, Free> data_;
+  Index capacity_ = 0;
+};
+
+// Hands out aligned offsets into a Buffer.
+struct Offsets {
+  Index end = 0;
+
+  Index take(Index floats) {
+    const Index start = end;
+    end += round_up<Index>(floats, kRowAlign);
+    return start;
+  }
+};
+
+}  // namespace pylenet::cpu

@@ -1,0 +1,166 @@
+// The back end's entry points, each a loop over groups (group.h) or rounds (round.h).
+#include "cpu/engine.h"
+
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "cpu/group.h"
+#include "cpu/round.h"
+#include "cpu/team.h"
+
+namespace pylenet::cpu {
+namespace {
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+std::array<int, kMaxLanes> counting_from(int first) {
+  std::array<int, kMaxLanes> indices;
+  std::iota(indices.begin(), indices.end(), first);
+  return indices;
+}
+
+// Calls f(begin, end) on pieces of [0, count), in parallel if there are several, and returns the
+// results.
+template <class F>
+auto map_pieces(Index count, Index piece, F f) {
+  std::vector<decltype(f(count, count))> results(ceil_div(count, piece));
+  for_each_task(int(results.size()), true,
+                [&](int i) { results[i] = f(i * piece, lesser(count, (i + 1) * piece)); });
+  return results;
+}
+
+}  // namespace
+
+void forward(const Plan& plan, const float* params, const Images& images, const Noise* noise,
+             float* out) {
+  Network net{plan, kernels(), params, images, noise != nullptr};
+  if (noise) net.seed = noise->seed, net.step = noise->step;
+  const Tasks tasks(plan, net.kernels, images.count);
+  for_each_task(tasks.count(), images.count * image_cost(plan) > kParallelCost, [&](int t) {
+    const Task task = tasks[t];
+    for_each_group(task, [&](int first, int count) {
+      const Group group(net, counting_from(first).data(), first, count, task.width);
+      float* const rows = out + Index(first) * plan.outputs();
+      group.deliver(group.forward(plan.count, rows), plan.outputs(), rows);
+    });
+  });
+}
+
+void backward(const Plan& plan, const float* params, const Images& images, Noise noise,
+              const float* dout, float* gradient, float* din) {
+  const Network net{plan, kernels(), params, images, true, noise.seed, noise.step};
+  const Images douts{dout, false, 1, 0, images.count};
+  // Nobody reads the last stage's output, so it runs forward only if it has slopes to save.
+  const Stage& last = plan.stages[plan.count - 1];
+  const int stages = plan.count - (last.activation == Activation::none && last.pool != Pool::max);
+  const Round round(net, images.count);
+  for (int done = 0; done < images.count; done += round.size()) {
+    round.run(lesser(round.size(), images.count - done), {gradient, done > 0},
+              [&](int, int first, int count, int width, auto traces_of) {
+                const auto indices = counting_from(done + first);
+                const Group group(net, indices.data(), done + first, count, width);
+                group.forward(stages);
+                group.backward(
+                    group.bring(douts, plan.outputs(), indices.data(), group.output_gradient()),
+                    din ? din + Index(done + first) * plan.inputs() : nullptr, traces_of);
+              });
+  }
+}
+
+Totals score(const Loss& loss, const float* logits, int rows, int classes, const int* labels,
+             float weight, float* dlogits) {
+  const Kernels& k = kernels();
+  const Images all{logits, false, 1, 0, rows};
+  const auto pieces = map_pieces(rows, 1024, [&](Index begin, Index end) {
+    float* const group = thread_memory(Index(classes) * k.lanes);
+    Totals sum = {};
+    for (Index first = begin; first < end; first += k.lanes) {
+      const int count = int(lesser<Index>(k.lanes, end - first));
+      k.gather(all, classes, counting_from(int(first)).data(), count, k.lanes, group);
+      sum += k.score(loss, group, classes, labels + first, count, k.lanes, weight, group);
+      k.scatter(group, classes, count, k.lanes, dlogits + first * classes, classes);
+    }
+    return sum;
+  });
+  Totals sum = {};
+  for (const Totals& piece : pieces) sum += piece;
+  return sum;
+}
+
+void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progress) {
+  const Stopwatch stopwatch;
+  Network net{plan, kernels(), epoch.params, epoch.images, true, epoch.seed};
+  const Round round(net, epoch.batch);
+  struct alignas(128) Tally : Totals {};
+  std::vector<Tally> tallies(round.size());  // one for each task, on cache lines of its own
+
+  int done = int(progress.images);
+  Totals sum = {progress.loss, progress.correct};
+  while (done < epoch.images.count && std::isfinite(sum.loss)) {
+    const int step = done / epoch.batch, start = step * epoch.batch;
+    const int batch = lesser(epoch.batch, epoch.images.count - start);
+    const int images = lesser(round.size(), start + batch - done);
+    const bool completes = done + images == start + batch;
+    net.step = epoch.first_step + step;
+    const int tasks = round.run(
+        images, {epoch.gradient, done > start, completes ? &epoch : nullptr, epoch.rates + step},
+        [&](int task, int first, int count, int width, auto traces_of) {
+          const int* const indices = epoch.order + done + first;
+          int labels[kMaxLanes];
+          for (int i = 0; i < count; ++i) labels[i] = epoch.labels[indices[i]];
+          const Group group(net, indices, done - start + first, count, width);
+          float* const dout = group.output_gradient();
+          tallies[task] += net.kernels.score(epoch.loss, group.forward(plan.count), plan.outputs(),
+                                             labels, count, width, 1.0f / float(batch), dout);
+          group.backward(dout, nullptr, traces_of);
+        });
+    for (int task = 0; task < tasks; ++task) sum += tallies[task], tallies[task] = {};
+    done += images;
+    progress = {double(done), sum.loss, sum.correct};
+    if (stopwatch.seconds() > seconds) break;
+  }
+}
+
+void update(const Optimizer& optimizer, const Rates& rates, const float* gradient, float* params,
+            float* state, Index count) {
+  const Kernels& k = kernels();
+  map_pieces(count, 1 << 15, [&](Index begin, Index end) {
+    k.update(optimizer, rates, gradient + begin, params + begin, state + begin, count, end - begin);
+    return 0;
+  });
+}
+
+Extent extent(const Images& images, Index count) {
+  const Kernels& k = kernels();
+  const auto pieces = map_pieces(
+      count, 1 << 17, [&](Index begin, Index end) { return k.extent(images, begin, end); });
+  Extent all = pieces[0];
+  for (const Extent& piece : pieces) {
+    if (std::isnan(piece.low)) return piece;
+    all = {lesser(all.low, piece.low), greater(all.high, piece.high)};
+  }
+  return all;
+}
+
+double fma_peak(double seconds) {
+  const Kernels& k = kernels();
+  const Stopwatch stopwatch;
+  const auto operations = map_pieces(thread_count(), 1, [&](Index, Index) {
+    double sum = 0;
+    while (stopwatch.seconds() < seconds) sum += k.burn(20000);
+    return sum;
+  });
+  return std::accumulate(operations.begin(), operations.end(), 0.0) / stopwatch.seconds() / 1e9;
+}
+
+}  // namespace pylenet::cpu

@@ -1,0 +1,37 @@
+// The CPU back end. It keeps no state between calls, and any number of threads may call it at once.
+// Arrays laid out like the parameters are aligned to 64 bytes.
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace pylenet::cpu {
+
+// Names the dropout masks of one step. Where it is null, dropout is off.
+struct Noise {
+  uint64_t seed, step;
+};
+
+// Writes a row of outputs for each image.
+void forward(const Plan&, const float* params, const Images&, const Noise*, float* out);
+
+// Back-propagates `dout`, a row for each image, into `gradient` and, unless it is null, `din`.
+void backward(const Plan&, const float* params, const Images&, Noise, const float* dout,
+              float* gradient, float* din);
+
+// Sums the loss over rows of logits, and writes its gradient times `weight` to `dlogits`.
+Totals score(const Loss&, const float* logits, int rows, int classes, const int* labels,
+             float weight, float* dlogits);
+
+// Trains until the epoch ends, the time is up or the loss is not finite.
+void train(const Plan&, const Epoch&, double seconds, Progress&);
+
+void update(const Optimizer&, const Rates&, const float* gradient, float* params, float* state,
+            Index count);
+
+// The range of the first `count` pixels, before scaling.
+Extent extent(const Images&, Index count);
+
+// GFLOP/s of bare multiply-adds on all the threads.
+double fma_peak(double seconds);
+
+}  // namespace pylenet::cpu

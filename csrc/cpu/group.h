@@ -1,0 +1,188 @@
+// Cuts a batch into groups, and takes one group through the network while it is in a core's cache.
+#pragma once
+
+#include <vector>
+
+#include "common/random.h"
+#include "cpu/buffer.h"
+#include "cpu/kernels.h"
+
+namespace pylenet::cpu {
+
+// Roughly the multiply-adds that one image costs going forward.
+inline double image_cost(const Plan& plan) {
+  double cost = 0;
+  for (int i = 0; i < plan.count; ++i) {
+    const Stage& s = plan.stages[i];
+    const double fan_in = s.op == Op::conv    ? double(s.kernel.y) * s.kernel.x * s.in.maps
+                          : s.op == Op::dense ? s.in.size()
+                                              : 0;
+    cost += (fan_in + 8) * s.mid.size();
+  }
+  return cost;
+}
+
+// Less work than this is done before a second thread could be told of it.
+constexpr double kParallelCost = 1.5e6;
+
+// Images [first, first + count) of a batch: one packed group, or single images one after another.
+struct Task {
+  int first, count, width;
+};
+
+// The cut depends on the batch alone, never on the threads, so neither do the results.
+class Tasks {
+ public:
+  Tasks(const Plan& plan, const Kernels& kernels, int images)
+      : lanes_(kernels.lanes), images_(images) {
+    // Packing pays where there are weights to share, and while a group's maps are not huge.
+    Index values = plan.inputs();
+    for (int i = 0; i < plan.count; ++i) values += plan.stages[i].mid.size();
+    const bool pack = plan.parameters > 0 && values <= kMostPackedValues;
+    packed_ = pack ? (images + (lanes_ - 1) / 2) / lanes_ : 0;
+    const int singles = greater(images - packed_ * lanes_, 0);
+    singles_each_ = greater(ceil_div(singles, kMostSingleTasks), 1);
+    count_ = packed_ + ceil_div(singles, singles_each_);
+  }
+
+  int count() const { return count_; }
+
+  Task operator[](int i) const {
+    if (i < packed_) return {i * lanes_, lesser(lanes_, images_ - i * lanes_), lanes_};
+    const int first = packed_ * lanes_ + (i - packed_) * singles_each_;
+    return {first, lesser(singles_each_, images_ - first), 1};
+  }
+
+ private:
+  static constexpr Index kMostPackedValues = 1 << 18;
+  static constexpr int kMostSingleTasks = 16;
+  int lanes_, images_, packed_, singles_each_, count_;
+};
+
+// Where a group's activations, slopes and gradients lie in a thread's workspace.
+struct Workspace {
+  struct Place {
+    Index in, slopes;
+  };
+  std::vector<Place> stages;  // and one more, whose input is the network's output
+  Index gradients[2], scratch, floats;
+
+  Workspace(const Plan& plan, const Kernels& kernels, int width, bool training)
+      : stages(plan.count + 1) {
+    Offsets offsets;
+    Index largest = Index(plan.outputs()) * width, most_scratch = 0;
+    for (int i = 0; i < plan.count; ++i) {
+      const Needs needs = kernels.needs(plan.stages[i], width, training);
+      const Index in = Index(plan.stages[i].in.size()) * width;
+      stages[i] = {offsets.take(in), offsets.take(needs.slopes)};
+      largest = greater(largest, in);
+      most_scratch = greater(most_scratch, needs.scratch);
+    }
+    stages[plan.count] = {offsets.take(Index(plan.outputs()) * width), 0};
+    for (Index& gradient : gradients) gradient = offsets.take(training ? largest : 0);
+    scratch = offsets.take(most_scratch);
+    floats = offsets.end;
+  }
+};
+
+// What all the groups of one call have in common.
+struct Network {
+  const Plan& plan;
+  const Kernels& kernels;
+  const float* params;
+  const Images& images;
+  bool training;
+  uint64_t seed = 0, step = 0;
+  Workspace single{plan, kernels, 1, training};
+  Workspace packed{plan, kernels, kernels.lanes, training};
+};
+
+// This thread's working memory. It holds nothing from one task to the next.
+inline float* thread_memory(Index floats) {
+  static thread_local Buffer buffer;
+  return buffer.reserve(floats);
+}
+
+class Group {
+ public:
+  // Gathers images `indices[0 .. count)`, which begin at place `first` of their batch.
+  Group(const Network& net, const int* indices, int first, int count, int width)
+      : net_(net),
+        at_(width > 1 ? net.packed : net.single),
+        memory_(thread_memory(at_.floats)),
+        first_(first),
+        count_(count),
+        width_(width) {
+    input_ = bring(net.images, net.plan.inputs(), indices, memory_ + at_.stages[0].in);
+  }
+
+  // Runs the first `stages` stages and returns their output. A single image's goes to `row`, if
+  // given.
+  const float* forward(int stages, float* row = nullptr) const {
+    float* out = nullptr;
+    for (int i = 0; i < stages; ++i) {
+      out = i + 1 == stages && row && width_ == 1 ? row : memory_ + at_.stages[i + 1].in;
+      net_.kernels.forward(pass(i), out);
+    }
+    return out;
+  }
+
+  // Where the gradient of the output goes before `backward`.
+  float* output_gradient() const { return memory_ + at_.gradients[net_.plan.count % 2]; }
+
+  // Runs back as far as the first parameters, or into `rows` for the input's gradient.
+  template <class F>
+  void backward(const float* dout, float* rows, F traces_of) const {
+    const Plan& plan = net_.plan;
+    int last = 0;
+    while (!rows && last < plan.count && plan.stages[last].parameters() == 0) ++last;
+    for (int i = plan.count - 1; i >= last; --i) {
+      float* din = memory_ + at_.gradients[i % 2];
+      if (i == last && (!rows || width_ == 1)) din = rows;
+      net_.kernels.backward(pass(i), dout, din, traces_of(i));
+      dout = din;
+    }
+    if (rows) deliver(dout, plan.inputs(), rows);
+  }
+
+  // The images in this group's layout: gathered into `group`, unless they already are.
+  const float* bring(const Images& images, int size, const int* indices, float* group) const {
+    if (width_ == 1 && !images.bytes && images.scale == 1 && images.offset == 0) {
+      return static_cast<const float*>(images.pixels) + Index(*indices) * size;
+    }
+    net_.kernels.gather(images, size, indices, count_, width_, group);
+    return group;
+  }
+
+  void deliver(const float* group, int size, float* rows) const {
+    if (group != rows) net_.kernels.scatter(group, size, count_, width_, rows, size);
+  }
+
+ private:
+  Pass pass(int i) const {
+    const Stage& s = net_.plan.stages[i];
+    return {s,
+            net_.params,
+            width_,
+            i ? memory_ + at_.stages[i].in : input_,
+            net_.training ? memory_ + at_.stages[i].slopes : nullptr,
+            memory_ + at_.scratch,
+            s.op == Op::dropout ? stream_key(net_.seed, net_.step, s.layer) : 0,
+            first_};
+  }
+
+  const Network& net_;
+  const Workspace& at_;
+  float* memory_;
+  const float* input_;
+  int first_, count_, width_;
+};
+
+// Calls f(first, count) for each group of a task.
+template <class F>
+void for_each_group(const Task& task, F f) {
+  for (int i = 0; i < task.count; i += task.width)
+    f(task.first + i, lesser(task.width, task.count - i));
+}
+
+}  // namespace pylenet::cpu

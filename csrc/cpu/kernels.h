@@ -1,0 +1,91 @@
+// The table of kernels that each instruction set provides, and the choice between tables.
+//
+// Activations are laid out [map][row][column][image], for a group of `width` images. A packed group
+// is one vector wide, so each lane holds an image. A single image has width 1, which is plain NCHW,
+// and neighbouring pixels share a vector. The same kernels serve both.
+#pragma once
+
+#include "common/plan.h"
+
+namespace pylenet::cpu {
+
+constexpr int kMaxLanes = 16;
+
+// One stage applied to one group. Buffers of a packed group are aligned to a vector; those of a
+// single image may be the user's own, and are never touched past their end.
+struct Pass {
+  const Stage& stage;
+  const float* params;
+  int width;
+  const float* in;
+  float* slopes;   // what the backward pass needs of activation and pooling; null when predicting
+  float* scratch;  // aligned
+  uint64_t dropout_key;
+  int first;  // place in the batch of the group's first image
+};
+
+// Where a backward pass leaves what the parameters' gradient is made from.
+struct Traces {
+  float* partial;  // convolution: this group's gradient, laid out like the stage's parameters
+  bool add;        // add to `partial`, which an earlier group has written
+  float* inputs;   // dense: a row of stage.pitch floats for each image
+  float* deltas;   // dense: a padded row of output gradients for each image
+  int images;      // how many of the group's lanes hold an image
+};
+
+// Floats that a stage needs for a group.
+struct Needs {
+  Index slopes, scratch;
+};
+
+// A window of a row-major matrix.
+struct Block {
+  float* data;
+  Index pitch;
+  int rows, cols;
+};
+
+struct Totals {
+  double loss, correct;
+
+  PYLENET_INLINE void operator+=(const Totals& more) { loss += more.loss, correct += more.correct; }
+};
+
+struct Extent {
+  float low, high;  // both NaN if any value is NaN or infinite
+};
+
+struct Kernels {
+  const char* name;
+  int lanes;
+
+  // Brings images `indices[0..count)` into a group; lanes without an image are zero.
+  void (*gather)(const Images&, int size, const int* indices, int count, int width, float* group);
+  // Writes a group's first `count` images as rows.
+  void (*scatter)(const float* group, int size, int count, int width, float* rows, Index pitch);
+  Extent (*extent)(const Images&, Index begin, Index end);
+
+  Needs (*needs)(const Stage&, int width, bool training);
+  void (*forward)(const Pass&, float* out);
+  // `din` is null where nobody wants it.
+  void (*backward)(const Pass&, const float* dout, float* din, const Traces&);
+  Totals (*score)(const Loss&, const float* logits, int classes, const int* labels, int count,
+                  int width, float weight, float* gradient);
+
+  // out (+)= deltas^T inputs, over the images.
+  void (*dense_gradient)(Block deltas, Block inputs, Block out, bool add);
+  void (*sum_rows)(Block in, float* out, bool add);
+  // Updates `count` parameters. The optimiser's arrays lie `stride` floats apart.
+  void (*update)(const Optimizer&, const Rates&, const float* gradient, float* params, float* state,
+                 Index stride, Index count);
+
+  // Runs nothing but independent multiply-adds, and returns how many floating-point operations.
+  double (*burn)(Index rounds);
+};
+
+// The tables that this build has and this CPU can run, best first, ending in null.
+const Kernels* const* available_kernels();
+const Kernels& kernels();
+void use_kernels(const Kernels&);
+
+}  // namespace pylenet::cpu

@@ -1,0 +1,174 @@
+// The two register-tiled loops in which convolutions and dense layers do all their multiplying.
+//
+// A convolution differs from a matrix product only in that the rows of one operand are taps:
+// overlapping windows that start at a table of offsets.
+#pragma once
+
+#include "cpu/vec.h"
+
+namespace pylenet::cpu {
+namespace {
+
+constexpr int kAccumulators = kRegisters == 32 ? 25 : 12;
+
+// Cuts n into the fewest near-equal pieces of at most `most`. Calls f(start, size, pieces) for the
+// run of larger pieces and for the run of smaller ones.
+template <class F>
+PYLENET_INLINE void split(int n, int most, F f) {
+  const int pieces = ceil_div(n, most), size = n / pieces, larger = n - size * pieces;
+  for (int run = larger ? 0 : 1; run < 2; ++run) {
+    f(run ? larger * (size + 1) : 0, size + 1 - run, run ? pieces - larger : larger);
+  }
+}
+
+// c[row][:] (+)= sum over k of a(row, k) * b[k][:], for `cols` whole vectors; `count` such
+// products.
+struct Product {
+  const float* a;
+  Index a_pitch;
+  const float* b;
+  Index b_pitch;
+  float* c;
+  Index c_pitch;
+  int rows, cols, depth;
+  bool add;
+  const int* taps = nullptr;
+  int count = 1;
+  Index a_next = 0, b_next = 0, c_next = 0;  // products that share c add up
+};
+
+enum class Layout { by_row, by_depth };  // a is stored [row][k], or [k][row]
+enum class Taps { none, b, c };          // which operand's rows start at `taps`
+
+// Rows x Cols vectors of c stay in registers; each step loads Cols vectors and broadcasts Rows
+// scalars. One panel of b serves all the row tiles while it is in the L1 cache.
+template <Layout L, Taps T, int Rows, int Cols>
+void product_tiles(const Product& p, int first_row, int row_tiles, int first_col, int col_tiles) {
+  const Index row_step = L == Layout::by_row ? p.a_pitch : 1;
+  const Index k_step = L == Layout::by_row ? 1 : p.a_pitch;
+  const Index b_pitch = p.b_pitch, c_pitch = p.c_pitch;
+  const int* const taps = p.taps;
+  const int depth = p.depth;
+  for (int i = 0; i < p.count; ++i) {
+    const bool add = p.add || (i > 0 && p.c_next == 0);
+    for (int col = first_col; col < first_col + col_tiles * Cols; col += Cols) {
+      const float* const panel = p.b + i * p.b_next + col * kLanes;
+      float* const c = p.c + i * p.c_next + col * kLanes;
+      for (int row = first_row; row < first_row + row_tiles * Rows; row += Rows) {
+        const float* a = p.a + i * p.a_next + row * row_step;
+        Vec sum[Rows][Cols];
+        PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
+          PYLENET_UNROLL for (int n = 0; n < Cols; ++n) sum[m][n] = Vec{};
+        }
+        int k = 0;
+        do {
+          const float* const b = panel + (T == Taps::b ? taps[k] : k * b_pitch);
+          Vec x[Cols];
+          PYLENET_UNROLL for (int n = 0; n < Cols; ++n) x[n] = in_register(load(b + n * kLanes));
+          PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
+            const Vec w = splat<Vec>(a[m * row_step]);
+            PYLENET_UNROLL for (int n = 0; n < Cols; ++n) sum[m][n] += w * x[n];
+          }
+          a += k_step;
+        } while (++k < depth);
+        with_flag(add, [&](auto Add) PYLENET_LAMBDA {
+          PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
+            float* const out = c + (T == Taps::c ? taps[row + m] : (row + m) * c_pitch);
+            PYLENET_UNROLL for (int n = 0; n < Cols; ++n) {
+              if constexpr (Add) sum[m][n] += load(out + n * kLanes);
+            }
+            PYLENET_UNROLL for (int n = 0; n < Cols; ++n) store(out + n * kLanes, sum[m][n]);
+          }
+        });
+      }
+    }
+  }
+}
+
+// Rows stored apart each take an address register, which bounds a tile before the vectors do.
+constexpr int most_rows(Layout layout, int cols) {
+  return lesser(kAccumulators / cols, layout == Layout::by_row ? 10 : cols == 1 ? 16 : 8);
+}
+
+template <Layout L, Taps T = Taps::none>
+void product(const Product& p) {
+  constexpr int kMostCols = kRegisters == 32 ? 5 : 2;
+  const auto tiles = [&](int cols) PYLENET_LAMBDA {
+    return ceil_div(p.cols, cols) * ceil_div(p.rows, most_rows(L, cols));
+  };
+  const bool narrower = kMostCols > 2 && tiles(kMostCols - 1) <= tiles(kMostCols);
+  split(p.cols, kMostCols - narrower, [&](int col, int cols, int col_tiles) {
+    with_size<kMostCols>(cols, [&](auto Cols) {
+      constexpr int kCols = Cols, kMostRows = most_rows(L, kCols);
+      split(p.rows, kMostRows, [&](int row, int rows, int row_tiles) {
+        with_size<kMostRows>(rows, [&](auto Rows) {
+          product_tiles<L, T, Rows, kCols>(p, row, row_tiles, col, col_tiles);
+        });
+      });
+    });
+  });
+}
+
+// c[tap][row] += the dot product of a's tap and b's row, over `length` whole vectors.
+struct Dots {
+  const float* a;
+  const int* taps;
+  int tap_count;
+  const float* b;
+  Index b_pitch;
+  int rows, length;
+  float* c;
+  Index c_pitch;
+};
+
+// TapCount x Rows vectors of partial sums stay in registers, and are summed across four at a time.
+template <int TapCount, int Rows>
+void dot_tiles(const Dots& d, int first_tap, int tap_tiles, int first_row, int row_tiles) {
+  const Index end = Index(d.length) * kLanes, b_pitch = d.b_pitch, c_pitch = d.c_pitch;
+  for (int row = first_row; row < first_row + row_tiles * Rows; row += Rows) {
+    const float* const b = d.b + row * b_pitch;
+    for (int tap = first_tap; tap < first_tap + tap_tiles * TapCount; tap += TapCount) {
+      const float* a[TapCount];
+      Vec sum[TapCount][4];
+      PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) {
+        a[t] = d.a + d.taps[tap + t];
+        PYLENET_UNROLL for (int r = 0; r < 4; ++r) sum[t][r] = Vec{};
+      }
+      Index i = 0;
+      do {
+        Vec x[TapCount];
+        PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) x[t] = in_register(load(a[t] + i));
+        PYLENET_UNROLL for (int r = 0; r < Rows; ++r) {
+          const Vec y = in_register(load(b + r * b_pitch + i));
+          PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) sum[t][r] += x[t] * y;
+        }
+      } while ((i += kLanes) < end);
+      float* const c = d.c + tap * c_pitch + row;
+      PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) {
+        const Quad total = sum_lanes(sum[t][0], sum[t][1], sum[t][2], sum[t][3]);
+        if constexpr (Rows == 4) {
+          *reinterpret_cast<UnalignedQuad*>(c + t * c_pitch) += total;
+        } else {
+          PYLENET_UNROLL for (int r = 0; r < Rows; ++r) c[t * c_pitch + r] += total[r];
+        }
+      }
+    }
+  }
+}
+
+void dots(const Dots& d) {
+  constexpr int kMostTaps = kRegisters == 32 ? 6 : 3;
+  split(d.rows, 4, [&](int row, int rows, int row_tiles) {
+    split(d.tap_count, kMostTaps, [&](int tap, int taps, int tap_tiles) {
+      with_size<4>(rows, [&](auto Rows) {
+        constexpr int kRows = Rows;
+        with_size<kMostTaps>(taps, [&](auto TapCount) {
+          dot_tiles<TapCount, kRows>(d, tap, tap_tiles, row, row_tiles);
+        });
+      });
+    });
+  });
+}
+
+}  // namespace
+}  // namespace pylenet::cpu

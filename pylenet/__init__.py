@@ -1,0 +1,29 @@
+"""pylenet: LeNet-class networks on hand-written kernels."""
+
+from . import datasets, layers, losses, models, ops, optim, reference
+from ._version import __version__
+from .inputs import Input
+from .model import Evaluation, Sequential, load
+from .runtime import get_num_threads, info, set_isa, set_num_threads
+from .training import DivergenceError, Recipe
+
+__all__ = [
+    "DivergenceError",
+    "Evaluation",
+    "Input",
+    "Recipe",
+    "Sequential",
+    "__version__",
+    "datasets",
+    "get_num_threads",
+    "info",
+    "layers",
+    "load",
+    "losses",
+    "models",
+    "ops",
+    "optim",
+    "reference",
+    "set_isa",
+    "set_num_threads",
+]

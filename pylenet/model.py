@@ -1,0 +1,335 @@
+"""`Sequential`: a list of layers with its weights, its input preparation and its recipe."""
+
+import dataclasses
+import math
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _arrays, _files
+from ._backend import Images, backend_named
+from ._initial import SCHEMES, initial_weights
+from ._plan import Plan
+from ._settings import choice, instance, whole
+from ._types import Array, Shape
+from .inputs import Input
+from .layers import Layer
+from .losses import Loss
+from .optim import Optimizer, Schedule
+from .training import Callback, History, Position, Recipe, Run
+
+_CALL_COST = 2**33  # multiply-adds in one native call when predicting, so that Ctrl-C is noticed
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    accuracy: float  # a fraction
+
+
+class _Summary(str):
+    """Shows as the table itself at a prompt."""
+
+    __repr__ = str.__str__
+
+
+class Sequential:
+    """A network that computes exactly the layers it lists.
+
+    Args:
+        layers: from `pylenet.layers`. The last one's outputs are the logits.
+        input_shape: (channels, height, width), (height, width) or (features,).
+        seed: decides the initial weights, the shuffles and the dropout masks. None draws one.
+        init: "torch", "he", "glorot" or "lecun".
+        input: how images are scaled before the first layer.
+        recipe: how `fit` trains unless told otherwise.
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[Layer],
+        input_shape: Shape = (1, 28, 28),
+        *,
+        seed: int | None = None,
+        init: str = "torch",
+        input: Input | None = None,
+        recipe: Recipe | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self._plan = _classifier_plan(layers, input_shape)
+        seed = int.from_bytes(os.urandom(4)) if seed is None else seed
+        self._start(seed, input or Input(), recipe or Recipe(), device)
+        self.load_state_dict(initial_weights(self._plan, choice("init", init, SCHEMES), self.seed))
+
+    def _start(self, seed: int, input: Input, recipe: Recipe, device: str) -> None:
+        self.seed = whole("seed", seed, 0, 2**64 - 1)
+        self.input = instance("input", input, Input, "pylenet.Input()")
+        self.recipe = instance("recipe", recipe, Recipe, "pylenet.Recipe()")
+        self._backend = backend_named(device)
+        self._params = self._backend.zeros(self._plan.size)
+        self._fitting = threading.Lock()
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self._plan.layers
+
+    @property
+    def input_shape(self) -> Shape:
+        return self._plan.shapes[0]
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """The input's shape, then each layer's output shape."""
+        return tuple(self._plan.shapes)
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(math.prod(shape) for shape in self._plan.parameter_shapes.values())
+
+    @property
+    def device(self) -> str:
+        return self._backend.name
+
+    def __repr__(self) -> str:
+        return f"Sequential({list(self.layers)}, input_shape={self.input_shape})"
+
+    def summary(self) -> str:
+        """Prints a table of the layers, and returns it."""
+        rows = [("", "Layer", "Output", "Parameters"), ("", "Input", _size(self.input_shape), "")]
+        for i, layer in enumerate(self.layers):
+            count = sum(map(math.prod, layer.parameter_shapes(self.shapes[i]).values()))
+            name = type(layer).__name__
+            rows.append((str(i), name, _size(self.shapes[i + 1]), f"{count:,}" if count else ""))
+        rows.append(("", "Total", "", f"{self.num_parameters:,}"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("><<>", widths, strict=True))
+        table = _Summary("\n".join(line.format(*row).rstrip() for row in rows))
+        print(table)
+        return table
+
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        *,
+        optimizer: Optimizer | None = None,
+        schedule: Schedule | None = None,
+        loss: Loss | None = None,
+        shuffle: bool | None = None,
+        validation_data: tuple[Any, Any] | None = None,
+        callback: Callback | None = None,
+        verbose: bool = True,
+    ) -> History:
+        """Trains on, from the weights and optimiser state that the model has.
+
+        Each argument given replaces its part of `self.recipe`, and all but `epochs` stay there.
+        `callback(epoch, metrics)` runs after each epoch and stops training by returning True.
+        A run that was cut short is finished by the next `fit` with the same labels and recipe, if
+        `epochs` is None or the number that were left.
+
+        Returns a list for each of loss, accuracy, seconds and, with validation data, val_loss and
+        val_accuracy.
+        """
+        given: dict[str, Any] = {
+            "batch_size": batch_size,
+            "optimizer": optimizer,
+            "schedule": schedule,
+            "loss": loss,
+            "shuffle": shuffle,
+        }
+        recipe = dataclasses.replace(
+            self.recipe, **{k: v for k, v in given.items() if v is not None}
+        )
+        epochs = None if epochs is None else whole("epochs", epochs, 1)
+        if callback is not None and not callable(callback):
+            raise ValueError(f"callback must be a function of (epoch, metrics), not {callback!r}")
+        images, labels = self._examples(x, y)
+        held_out = None
+        if validation_data is not None:
+            if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
+                raise ValueError("validation_data must be a pair (images, labels)")
+            trained = self.input if self._trained else self.input._fitted(images, self._backend)
+            held_out = self._examples(*validation_data, trained)
+
+        def validate() -> dict[str, float]:
+            scores = self._evaluate(*held_out)._asdict() if held_out else {}
+            return {f"val_{name}": value for name, value in scores.items()}
+
+        if not self._fitting.acquire(blocking=False):
+            raise RuntimeError("this model is already being trained")
+        try:
+            return Run(self, images, labels, recipe).train(epochs, validate, callback, verbose)
+        finally:
+            self._fitting.release()
+
+    def logits(self, x: Any) -> Array:
+        """The last layer's outputs, (N, classes)."""
+        return self._logits(self._images(x))
+
+    def predict(self, x: Any) -> Array:
+        """The class of each image, (N,)."""
+        classes: Array = self.logits(x).argmax(1)
+        return classes
+
+    def predict_proba(self, x: Any) -> Array:
+        """The softmax of the logits, (N, classes)."""
+        logits = self.logits(x)
+        odds: Array = self._backend.xp.exp(logits - logits.max(1, keepdims=True))
+        odds /= odds.sum(1, keepdims=True)
+        return odds
+
+    def evaluate(self, x: Any, y: Any) -> Evaluation:
+        """The mean loss, without label smoothing, and the accuracy."""
+        return self._evaluate(*self._examples(x, y))
+
+    def loss_and_gradients(self, x: Any, y: Any) -> tuple[float, dict[str, Array]]:
+        """A batch's training loss and its gradients, by `state_dict` key. Nothing is updated.
+
+        Dropout is on, with the masks that the model's first step would use.
+        """
+        images, labels = self._examples(x, y)
+        loss, _, dout = self._backend.score(
+            self.recipe.loss, self._logits(images, self.seed), labels
+        )
+        gradient = self._backend.backward(self._plan, self._params, images, self.seed, dout, None)
+        return loss, self._unpacked(gradient)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the weights, with PyTorch's keys and shapes."""
+        return self._unpacked(self._params)
+
+    def load_state_dict(self, weights: Mapping[str, Any]) -> None:
+        """Replaces all the weights. Training then starts afresh, with no optimiser state."""
+        self._params[...] = self._packed(_checked_weights(self._plan, weights))
+        self._new_state(())
+        self._position = Position()
+
+    def save(self, path: _files.PathLike) -> None:
+        """Writes all that `pylenet.load` needs to predict, or to train on exactly."""
+        _files.write(path, *self.__getstate__())
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        description = {
+            "layers": self.layers,
+            "input_shape": self.input_shape,
+            "seed": self.seed,
+            "input": self.input,
+            "recipe": self.recipe,
+            "position": self._position,
+            "optimizer_state": self._state_names,
+        }
+        tensors = self.state_dict()
+        for name, row in self._state_rows().items():
+            tensors |= {f"optimizer.{name}.{k}": v for k, v in self._unpacked(row).items()}
+        return description, tensors
+
+    def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Array]]) -> None:
+        description, tensors = saved
+        self._plan = _classifier_plan(description["layers"], description["input_shape"])
+        names = tuple(description["optimizer_state"])
+        prefixes = ["", *(f"optimizer.{name}." for name in names)]
+        tensors = _checked_weights(self._plan, tensors, prefixes)  # before anything is allocated
+        self._start(description["seed"], description["input"], description["recipe"], "cpu")
+        self._position = instance("position", description["position"], Position, "Position()")
+        self._new_state(names)
+        for prefix, row in zip(prefixes, [self._params, *self._state_rows().values()], strict=True):
+            row[...] = self._packed(tensors, prefix)
+
+    @property
+    def _trained(self) -> bool:
+        return self._position.steps > 0
+
+    def _images(self, x: Any) -> Images:
+        return self.input._prepare(x, self._plan.shapes[0], self._backend, self._trained)
+
+    def _examples(self, x: Any, y: Any, input: Input | None = None) -> tuple[Images, Array]:
+        images = (
+            input._prepare(x, self.input_shape, self._backend, True) if input else self._images(x)
+        )
+        return images, _arrays.labels(y, len(images.pixels), self._plan.outputs, self._backend)
+
+    def _logits(self, images: Images, seed: int | None = None) -> Array:
+        plan, backend, count = self._plan, self._backend, len(images.pixels)
+        out: Array = backend.xp.empty((count, plan.outputs), np.float32)
+        if count * plan.cost <= _CALL_COST or seed is not None:
+            backend.forward(plan, self._params, images, seed, out)
+            return out
+        step = max(_CALL_COST // plan.cost // 64, 1) * 64
+        for i in range(0, count, step):
+            part = images._replace(pixels=images.pixels[i : i + step])
+            backend.forward(plan, self._params, part, None, out[i : i + step])
+        return out
+
+    def _evaluate(self, images: Images, labels: Array) -> Evaluation:
+        loss = self.recipe.loss.for_evaluation()
+        return Evaluation(*self._backend.score(loss, self._logits(images), labels)[:2])
+
+    def _new_state(self, names: tuple[str, ...]) -> None:
+        """Gives the optimiser these arrays, all zero."""
+        self._state, self._state_names = self._backend.zeros(len(names) * self._plan.size), names
+
+    def _state_rows(self) -> dict[str, Array]:
+        rows = self._state.reshape(len(self._state_names), self._plan.size)
+        return dict(zip(self._state_names, rows, strict=True))
+
+    def _packed(self, weights: dict[str, Array], prefix: str = "") -> Array:
+        flat = np.zeros(self._plan.size, np.float32)
+        for key, view in self._plan.views(flat).items():
+            view[...] = weights[prefix + key]
+        return self._backend.to_device(flat)
+
+    def _unpacked(self, flat: Array) -> dict[str, Array]:
+        return {k: v.copy() for k, v in self._plan.views(self._backend.to_host(flat)).items()}
+
+
+def load(path: _files.PathLike) -> Sequential:
+    """Opens a file written by `Sequential.save`."""
+    model = Sequential.__new__(Sequential)
+    try:
+        model.__setstate__(_files.read(path))
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"cannot load {path}: its contents are damaged ({error!r})") from None
+    return model
+
+
+def _classifier_plan(layers: Iterable[Layer], input_shape: Shape) -> Plan:
+    if not isinstance(input_shape, tuple | list) or not 1 <= len(input_shape) <= 3:
+        raise ValueError(f"input_shape must be (channels, height, width), not {input_shape!r}")
+    plan = Plan(tuple(layers), (1, *input_shape) if len(input_shape) == 2 else tuple(input_shape))
+    if plan.shapes[-1][0] != plan.outputs:
+        raise ValueError(
+            f"the last layer must give one value for each class, not maps of shape "
+            f"{plan.shapes[-1]}; end with Flatten() and Dense(classes)"
+        )
+    return plan
+
+
+def _checked_weights(
+    plan: Plan, weights: Mapping[str, Any], prefixes: Iterable[str] = ("",)
+) -> dict[str, Array]:
+    shapes = {p + key: shape for p in prefixes for key, shape in plan.parameter_shapes.items()}
+    if not isinstance(weights, Mapping):
+        raise ValueError(f"the weights must be a dict of arrays, not a {type(weights).__name__}")
+    if weights.keys() != shapes.keys():
+        missing = [key for key in shapes if key not in weights]
+        extra = [key for key in weights if key not in shapes]
+        raise ValueError(
+            f"the weights do not fit the layers: missing {missing}, unexpected {extra}"
+        )
+    arrays = {key: _arrays.contiguous(_arrays.numeric(key, weights[key])) for key in shapes}
+    for key, array in arrays.items():
+        if array.shape != shapes[key]:
+            raise ValueError(f"{key} has shape {array.shape}, but its layer needs {shapes[key]}")
+        if not np.isfinite(array).all():
+            raise ValueError(f"{key} has values that are NaN or infinite")
+    return arrays
+
+
+def _size(shape: Shape) -> str:
+    return "x".join(map(str, shape))

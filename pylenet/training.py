@@ -1,0 +1,216 @@
+"""The loop behind `fit`: epochs, schedules, progress, interruption and divergence."""
+
+import contextlib
+import dataclasses
+import math
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ._backend import Epoch, Images
+from ._native import core
+from ._settings import Setting, instance, whole
+from ._types import Array
+from .losses import CrossEntropy, Loss
+from .optim import Adam, Constant, Optimizer, Schedule
+
+if TYPE_CHECKING:
+    from .model import Sequential
+
+History = dict[str, list[float]]
+Callback = Callable[[int, dict[str, float]], object]
+
+_SLICE_SECONDS = 0.05  # between returns to Python, which is where Ctrl-C is noticed
+
+
+class DivergenceError(FloatingPointError, ValueError):
+    """Training reached NaN or infinity. The model is back as it was before that epoch."""
+
+
+@dataclass(frozen=True)
+class Recipe(Setting):
+    """How a model trains when `fit` is not told otherwise."""
+
+    epochs: int = 1
+    batch_size: int = 64
+    optimizer: Optimizer = dataclasses.field(default_factory=Adam)
+    schedule: Schedule = dataclasses.field(default_factory=Constant)
+    loss: Loss = dataclasses.field(default_factory=CrossEntropy)
+    shuffle: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            epochs=whole("epochs", self.epochs, 1),
+            batch_size=whole("batch_size", self.batch_size, 1),
+            shuffle=bool(self.shuffle),
+        )
+        instance("optimizer", self.optimizer, Optimizer, "optim.Adam()")
+        instance("schedule", self.schedule, Schedule, "optim.Cosine()")
+        instance("loss", self.loss, Loss, "losses.CrossEntropy()")
+
+
+@dataclass(frozen=True)
+class Position(Setting):
+    """How far a model's training has come. With the weights and the optimiser's state, this is all
+    that it takes to carry on exactly."""
+
+    steps: int = 0  # ever; with the seed, it names each shuffle and dropout mask
+    optimizer_steps: int = 0  # since the optimiser's state was new
+    run_steps: int = 0  # in the latest run, which is what a schedule spans
+    run_epochs: int = 0  # that the latest run was meant to last
+    run_data: int = 0  # a checksum of that run's labels
+
+    def __post_init__(self) -> None:
+        self._set(**{name: whole(name, value, 0, 2**62) for name, value in vars(self).items()})
+
+    def after(self, steps: int) -> "Position":
+        return dataclasses.replace(
+            self,
+            steps=self.steps + steps,
+            optimizer_steps=self.optimizer_steps + steps,
+            run_steps=self.run_steps + steps,
+        )
+
+
+class Run:
+    """One call of `fit`: a new run, or the rest of one that was cut short."""
+
+    def __init__(self, model: "Sequential", images: Images, labels: Array, recipe: Recipe) -> None:
+        self.model, self.images, self.labels, self.recipe = model, images, labels, recipe
+        self.batch = min(recipe.batch_size, len(labels))
+        self.steps_per_epoch = -(-len(labels) // self.batch)
+        self.rule = recipe.optimizer._rule()
+        self.gradient = model._backend.zeros(model._plan.size)
+        self.data = zlib.crc32(model._backend.to_host(labels).data)
+
+    def train(
+        self,
+        epochs: int | None,
+        validate: Callable[[], dict[str, float]],
+        callback: Callback | None,
+        verbose: bool,
+    ) -> History:
+        model, position = self.model, self.model._position
+        first = position.run_steps // self.steps_per_epoch
+        left = position.run_epochs - first
+        same_work = self.recipe == model.recipe and self.data == position.run_data
+        total = position.run_epochs
+        if not (same_work and left > 0 and epochs in (None, left)):
+            first, total = 0, epochs or self.recipe.epochs
+            position = dataclasses.replace(position, run_steps=0)
+        self.start = dataclasses.replace(position, run_epochs=total, run_data=self.data)
+
+        history: History = {}
+        for epoch in range(first, total):
+            title = f"epoch {epoch + 1}/{total}"
+            began = time.perf_counter()
+            with (
+                _progress_bar(title, len(self.labels), verbose) as show,
+                self._undone_if_diverged(),
+            ):
+                metrics = self._epoch(title, show)
+            seconds = time.perf_counter() - began
+            metrics |= {**validate(), "seconds": seconds}
+            for name, value in metrics.items():
+                history.setdefault(name, []).append(value)
+            if verbose:
+                figures = (f"{name} {value:.4f}" for name, value in metrics.items())
+                print(title, *figures, sep="  ", file=sys.stderr)
+            if callback and callback(epoch + 1, metrics):
+                break
+            # The callback may have loaded other weights, which does not restart the schedule.
+            self.start = dataclasses.replace(
+                model._position,
+                run_steps=(epoch + 1) * self.steps_per_epoch,
+                run_epochs=total,
+                run_data=self.data,
+            )
+        return history
+
+    @contextlib.contextmanager
+    def _undone_if_diverged(self) -> Iterator[None]:
+        model = self.model
+        params, state = model._params.copy(), {k: v.copy() for k, v in model._state_rows().items()}
+        before = model.recipe, model.input, model._position
+        try:
+            yield
+        except DivergenceError:
+            model.recipe, model.input, model._position = before
+            model._params[...] = params
+            model._new_state(tuple(state))
+            for name, row in model._state_rows().items():
+                row[...] = state[name]
+            raise
+
+    def _epoch(self, title: str, show: Callable[[int], object]) -> dict[str, float]:
+        model, backend, count = self.model, self.model._backend, len(self.labels)
+        start = self.start
+        if model._state_names != self.rule.state or not start.optimizer_steps:
+            model._new_state(self.rule.state)
+            start = dataclasses.replace(start, optimizer_steps=0)
+        if not start.steps:
+            model.input = model.input._fitted(self.images, backend)
+        model.recipe = self.recipe
+
+        skipped = start.run_steps % self.steps_per_epoch  # done before an interruption
+        epoch = self._describe(start, skipped)
+        progress = np.array([skipped * self.batch, 0.0, 0.0])
+        try:
+            while progress[0] < count and math.isfinite(progress[1]):
+                backend.train(model._plan, epoch, _SLICE_SECONDS, progress)
+                show(int(progress[0]))
+        finally:
+            done = self.steps_per_epoch if progress[0] == count else int(progress[0]) // self.batch
+            model._position = start.after(done - skipped)
+            ends = [backend.extent(a)[0] for a in (model._params, model._state) if a.size]
+            if not math.isfinite(progress[1] + sum(ends)):
+                raise DivergenceError(
+                    f"training diverged in {title}: the loss or the weights became NaN or "
+                    f"infinite. The model is back as it was before that epoch; try a lower "
+                    f"learning rate than {self.recipe.optimizer.lr:g}"
+                )
+        seen = count - skipped * self.batch
+        return {"loss": float(progress[1] / seen), "accuracy": float(progress[2] / seen)}
+
+    def _describe(self, start: Position, skipped: int) -> Epoch:
+        model, recipe = self.model, self.recipe
+        first_step = max(start.steps - skipped, 0)
+        order = np.arange(len(self.labels), dtype=np.int32)
+        if recipe.shuffle:
+            core.shuffle(order, model.seed, first_step)
+        steps = np.arange(self.steps_per_epoch) + (start.run_steps - skipped)
+        factors = recipe.schedule.factors(steps, self.steps_per_epoch, start.run_epochs)
+        rates = np.zeros((self.steps_per_epoch, 3), np.float32)
+        rate = recipe.optimizer.lr * factors[skipped:]
+        rates[skipped:] = self.rule.rates(rate, start.optimizer_steps)
+        return Epoch(
+            images=self.images,
+            labels=self.labels,
+            order=model._backend.to_device(order),
+            batch=self.batch,
+            loss=recipe.loss,
+            rule=self.rule,
+            rates=model._backend.to_device(rates),
+            seed=model.seed,
+            first_step=first_step,
+            params=model._params,
+            state=model._state,
+            gradient=self.gradient,
+        )
+
+
+@contextlib.contextmanager
+def _progress_bar(title: str, total: int, verbose: bool) -> Iterator[Callable[[int], object]]:
+    """Yields a function that takes the images done so far. Only a terminal gets a bar."""
+    if not (verbose and sys.stderr.isatty()):
+        yield lambda done: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=title, total=total, unit=" images", unit_scale=True, leave=False) as bar:
+        yield lambda done: bar.update(done - bar.n)

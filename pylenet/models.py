@@ -29,8 +29,9 @@ def lenet5(seed: int | None = None, activation: str = "relu", device: str = "cpu
         *(nn.Dense(120), squash, nn.Dense(84), squash, nn.Dense(10)),
     ]
     recipe = Recipe(
-        optimizer=AdamW(lr=0.01, betas=(0.9, 0.99), weight_decay=0.05),
-        schedule=Linear(warmup=0.1),
-        loss=CrossEntropy(label_smoothing=0.1),
+        optimizer=AdamW(lr=0.012, betas=(0.8, 0.95), weight_decay=0.05),
+        schedule=Linear(warmup=0.05),
+        loss=CrossEntropy(label_smoothing=0.15),
     )
-    return Sequential(layers, (1, 28, 28), seed=seed, init="he", recipe=recipe, device=device)
+    init = "lecun" if activation.endswith("relu") else "he"
+    return Sequential(layers, (1, 28, 28), seed=seed, init=init, recipe=recipe, device=device)

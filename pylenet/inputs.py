@@ -53,6 +53,8 @@ class Input(Setting):
         """The fix, if the values are plainly on another scale. Noise and faint images pass."""
         assert self.range
         least, most = self.range
+        if least == 0 <= low and most / 100 < high <= most:
+            return ""
         size = max(-low, high) / max(-least, most)
         if size > (8 if trained else 32):
             return "divide floats from 0 to 255 by 255, or pass them as uint8"

@@ -152,7 +152,9 @@ class Sequential:
         if validation_data is not None:
             if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
                 raise ValueError("validation_data must be a pair (images, labels)")
-            trained = self.input if self._trained else self.input._fitted(images, self._backend)
+            trained = self.input
+            if not self._position.steps:
+                trained = trained._fitted(images, self._backend)
             held_out = self._examples(*validation_data, trained)
 
         def validate() -> dict[str, float]:
@@ -239,12 +241,8 @@ class Sequential:
         for prefix, row in zip(prefixes, [self._params, *self._state_rows().values()], strict=True):
             row[...] = self._packed(tensors, prefix)
 
-    @property
-    def _trained(self) -> bool:
-        return self._position.steps > 0
-
     def _images(self, x: Any) -> Images:
-        return self.input._prepare(x, self._plan.shapes[0], self._backend, self._trained)
+        return self.input._prepare(x, self._plan.shapes[0], self._backend, self._position.steps > 0)
 
     def _examples(self, x: Any, y: Any, input: Input | None = None) -> tuple[Images, Array]:
         images = (

@@ -25,6 +25,13 @@ T item(py::handle sequence, int i) {
   return sequence[py::int_(i)].cast<T>();
 }
 
+// Arguments are converted first, then the call runs without the GIL.
+template <class F, class... Arguments>
+auto released(F f, Arguments&&... arguments) {
+  const py::gil_scoped_release release;
+  return f(arguments...);
+}
+
 inline Stage to_stage(py::handle stage) {
   const auto shape = [&](const char* name) {
     const py::object s = stage.attr(name);
@@ -80,7 +87,7 @@ inline Optimizer to_optimizer(py::handle rule) {
 template <class Arrays>
 Images to_images(py::handle images) {
   const py::object pixels = images[py::int_(0)];
-  const bool bytes = field<int>(pixels, "itemsize") == 1;
+  const bool bytes = Arrays::item_size(pixels) == 1;
   return {bytes ? static_cast<const void*>(Arrays::template data<uint8_t>(pixels))
                 : Arrays::template data<float>(pixels),
           bytes, item<float>(images, 1), item<float>(images, 2), int(py::len(pixels))};

@@ -14,6 +14,8 @@ namespace pylenet::bindings {
 namespace {
 
 struct Host {
+  static Index item_size(py::handle array) { return array.cast<py::array>().itemsize(); }
+
   // Refuses to convert: a converted copy would swallow what is written to it.
   template <class T>
   static T* data(py::handle array) {
@@ -27,26 +29,19 @@ struct Host {
 
 float* floats(py::handle array) { return Host::data<float>(array); }
 
-// Arguments are converted first, then the call runs without the GIL.
-template <class F, class... Arguments>
-auto released(F f, Arguments&&... arguments) {
-  const py::gil_scoped_release release;
-  return f(arguments...);
-}
-
 void define_engine(py::module_& m) {
   py::class_<Stages>(m, "Stages", py::module_local()).def(py::init<py::iterable>());
 
   m.def("forward", [](const Stages& stages, py::handle params, py::handle images,
                       std::optional<uint64_t> seed, py::handle out) {
-    const cpu::Noise noise{seed.value_or(0), 0};
+    const Noise noise{seed.value_or(0), 0};
     released(cpu::forward, stages.plan(), floats(params), to_images<Host>(images),
              seed ? &noise : nullptr, floats(out));
   });
   m.def("backward", [](const Stages& stages, py::handle params, py::handle images, uint64_t seed,
                        py::handle dout, py::handle gradient, py::handle din) {
-    released(cpu::backward, stages.plan(), floats(params), to_images<Host>(images),
-             cpu::Noise{seed, 0}, floats(dout), floats(gradient), floats(din));
+    released(cpu::backward, stages.plan(), floats(params), to_images<Host>(images), Noise{seed, 0},
+             floats(dout), floats(gradient), floats(din));
   });
   m.def("score",
         [](py::handle loss, py::array logits, py::handle labels, float weight, py::handle dlogits) {

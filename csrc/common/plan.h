@@ -14,6 +14,17 @@ using Index = std::ptrdiff_t;
 // Every parameter row starts at, and is padded with zeros to, a multiple of this many floats.
 constexpr int kRowAlign = 16;
 
+// Hands out aligned offsets into a workspace.
+struct Offsets {
+  Index end = 0;
+
+  PYLENET_INLINE Index take(Index floats) {
+    const Index start = end;
+    end += round_up<Index>(floats, kRowAlign);
+    return start;
+  }
+};
+
 enum class Op : int { none, conv, dense, dropout };
 enum class Activation : int { none, relu, leaky_relu, tanh, sigmoid };
 enum class Pool : int { none, average, max };
@@ -54,6 +65,19 @@ struct Plan {
 
   PYLENET_INLINE int inputs() const { return stages[0].in.size(); }
   PYLENET_INLINE int outputs() const { return stages[count - 1].out.size(); }
+
+  // Roughly the multiply-adds that one image costs going forward.
+  PYLENET_INLINE double image_cost() const {
+    double cost = 0;
+    for (int i = 0; i < count; ++i) {
+      const Stage& s = stages[i];
+      const double fan_in = s.op == Op::conv    ? double(s.kernel.y) * s.kernel.x * s.in.maps
+                            : s.op == Op::dense ? s.in.size()
+                                                : 0;
+      cost += (fan_in + 8) * s.mid.size();
+    }
+    return cost;
+  }
 };
 
 // Contiguous NCHW images, as bytes or floats. A pixel enters as pixel * scale + offset.
@@ -86,6 +110,20 @@ struct Rates {
   float correction2;  // 1 / sqrt(1 - beta2^t)
 };
 
+// Names the dropout masks of one step.
+struct Noise {
+  uint64_t seed, step;
+};
+
+// The images that a back end takes at once: a batch, or a part of one that is too large.
+struct Span {
+  int step;        // in the epoch
+  int batch;       // images in that step
+  int earlier;     // of which these many came in earlier spans
+  int images;      // and these many come now
+  bool completes;  // the batch
+};
+
 // One pass over a data set, which a back end advances a few steps at a time.
 struct Epoch {
   Images images;
@@ -100,6 +138,12 @@ struct Epoch {
   float* params;
   float* state;     // the optimiser's arrays, one after the other, each laid out like params
   float* gradient;  // working space, laid out like params
+
+  PYLENET_INLINE Span span(int done, int most) const {
+    const int earlier = done % batch, size = lesser(batch, images.count - (done - earlier));
+    const int now = lesser(most, size - earlier);
+    return {done / batch, size, earlier, now, earlier + now == size};
+  }
 };
 
 // How far an epoch has come. Doubles, so that Python can hold it as one small array.

@@ -38,15 +38,4 @@ class Buffer {
   Index capacity_ = 0;
 };
 
-// Hands out aligned offsets into a Buffer.
-struct Offsets {
-  Index end = 0;
-
-  Index take(Index floats) {
-    const Index start = end;
-    end += round_up<Index>(floats, kRowAlign);
-    return start;
-  }
-};
-
 }  // namespace pylenet::cpu

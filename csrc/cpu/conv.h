@@ -27,9 +27,10 @@ class Convolution {
       transform_inputs(b);
       for (int first = 0; first < s_.mid.maps; first += at_.maps_at_once) {
         const int maps = lesser(at_.maps_at_once, s_.mid.maps - first);
-        product<Layout::by_depth, Taps::b>(
-            {weights_ + first, s_.mid.maps, at_.inputs, 0, at_.sums, b.sum_plane, maps, b.cols,
-             at_.tap_count, false, at_.taps, at_.points, s_.pitch, b.in_point, b.sum_point});
+        product<Layout::by_depth, Taps::b>({weights_ + first, s_.mid.maps, at_.inputs, 0, at_.sums,
+                                            b.sum_plane, maps, b.cols, at_.tap_count, false,
+                                            at_.taps, pass_.lookahead, at_.points, s_.pitch,
+                                            b.in_point, b.sum_point});
         for (int i = 0; i < maps; ++i) {
           sums_to_rows(b, at_.sums + i * b.sum_plane, pass_.params[s_.biases + first + i]);
           activate(pass_, {at_.z, at_.z_pitch, first + i, b.row, b.rows}, out);
@@ -56,12 +57,12 @@ class Convolution {
         float* const inputs = at_.inputs + point * b.in_point;
         const float* const sums = at_.sums + point * b.sum_point;
         dots({inputs, at_.taps, at_.tap_count, sums, b.sum_plane, s_.mid.maps, b.cols,
-              dweights + point * s_.pitch, s_.mid.maps});
+              dweights + point * s_.pitch, s_.mid.maps, traces.lookahead});
         if (!din) continue;
         clear(inputs, at_.planes * b.in_plane);  // their gradient takes their place
         product<Layout::by_row, Taps::c>({weights_ + point * s_.pitch, s_.mid.maps, sums,
                                           b.sum_plane, inputs, 0, at_.tap_count, b.cols,
-                                          s_.mid.maps, true, at_.taps});
+                                          s_.mid.maps, true, at_.taps, traces.lookahead});
       }
       if (din) untransform_inputs(b, dsource);
     });

@@ -2,26 +2,17 @@
 #include "cpu/engine.h"
 
 #include <array>
-#include <chrono>
 #include <cmath>
 #include <numeric>
 #include <vector>
 
+#include "common/stopwatch.h"
 #include "cpu/group.h"
 #include "cpu/round.h"
 #include "cpu/team.h"
 
 namespace pylenet::cpu {
 namespace {
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 std::array<int, kMaxLanes> counting_from(int first) {
   std::array<int, kMaxLanes> indices;
@@ -46,7 +37,7 @@ void forward(const Plan& plan, const float* params, const Images& images, const 
   Network net{plan, kernels(), params, images, noise != nullptr};
   if (noise) net.seed = noise->seed, net.step = noise->step;
   const Tasks tasks(plan, net.kernels, images.count);
-  for_each_task(tasks.count(), images.count * image_cost(plan) > kParallelCost, [&](int t) {
+  for_each_task(tasks.count(), images.count * plan.image_cost() > kParallelCost, [&](int t) {
     const Task task = tasks[t];
     for_each_group(task, [&](int first, int count) {
       const Group group(net, counting_from(first).data(), first, count, task.width);
@@ -66,7 +57,7 @@ void backward(const Plan& plan, const float* params, const Images& images, Noise
   const Round round(net, images.count);
   for (int done = 0; done < images.count; done += round.size()) {
     round.run(lesser(round.size(), images.count - done), {gradient, done > 0},
-              [&](int, int first, int count, int width, auto traces_of) {
+              [&](int, int first, int count, int width, Lookahead*, auto traces_of) {
                 const auto indices = counting_from(done + first);
                 const Group group(net, indices.data(), done + first, count, width);
                 group.forward(stages);
@@ -107,25 +98,24 @@ void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progr
   int done = int(progress.images);
   Totals sum = {progress.loss, progress.correct};
   while (done < epoch.images.count && std::isfinite(sum.loss)) {
-    const int step = done / epoch.batch, start = step * epoch.batch;
-    const int batch = lesser(epoch.batch, epoch.images.count - start);
-    const int images = lesser(round.size(), start + batch - done);
-    const bool completes = done + images == start + batch;
-    net.step = epoch.first_step + step;
+    const Span span = epoch.span(done, round.size());
+    net.step = epoch.first_step + span.step;
     const int tasks = round.run(
-        images, {epoch.gradient, done > start, completes ? &epoch : nullptr, epoch.rates + step},
-        [&](int task, int first, int count, int width, auto traces_of) {
+        span.images,
+        {epoch.gradient, span.earlier > 0, span.completes ? &epoch : nullptr,
+         epoch.rates + span.step},
+        [&](int task, int first, int count, int width, Lookahead* lookahead, auto traces_of) {
           const int* const indices = epoch.order + done + first;
           int labels[kMaxLanes];
           for (int i = 0; i < count; ++i) labels[i] = epoch.labels[indices[i]];
-          const Group group(net, indices, done - start + first, count, width);
+          const Group group(net, indices, span.earlier + first, count, width, lookahead);
           float* const dout = group.output_gradient();
           tallies[task] += net.kernels.score(epoch.loss, group.forward(plan.count), plan.outputs(),
-                                             labels, count, width, 1.0f / float(batch), dout);
+                                             labels, count, width, 1.0f / float(span.batch), dout);
           group.backward(dout, nullptr, traces_of);
         });
     for (int task = 0; task < tasks; ++task) sum += tallies[task], tallies[task] = {};
-    done += images;
+    done += span.images;
     progress = {double(done), sum.loss, sum.correct};
     if (stopwatch.seconds() > seconds) break;
   }
@@ -142,8 +132,10 @@ void update(const Optimizer& optimizer, const Rates& rates, const float* gradien
 
 Extent extent(const Images& images, Index count) {
   const Kernels& k = kernels();
+  constexpr Index kPiece = 1 << 17;
+  if (count <= kPiece) return k.extent(images, 0, count);
   const auto pieces = map_pieces(
-      count, 1 << 17, [&](Index begin, Index end) { return k.extent(images, begin, end); });
+      count, kPiece, [&](Index begin, Index end) { return k.extent(images, begin, end); });
   Extent all = pieces[0];
   for (const Extent& piece : pieces) {
     if (std::isnan(piece.low)) return piece;

@@ -6,12 +6,7 @@
 
 namespace pylenet::cpu {
 
-// Names the dropout masks of one step. Where it is null, dropout is off.
-struct Noise {
-  uint64_t seed, step;
-};
-
-// Writes a row of outputs for each image.
+// Writes a row of outputs for each image. Without noise, dropout is off.
 void forward(const Plan&, const float* params, const Images&, const Noise*, float* out);
 
 // Back-propagates `dout`, a row for each image, into `gradient` and, unless it is null, `din`.

@@ -9,19 +9,6 @@
 
 namespace pylenet::cpu {
 
-// Roughly the multiply-adds that one image costs going forward.
-inline double image_cost(const Plan& plan) {
-  double cost = 0;
-  for (int i = 0; i < plan.count; ++i) {
-    const Stage& s = plan.stages[i];
-    const double fan_in = s.op == Op::conv    ? double(s.kernel.y) * s.kernel.x * s.in.maps
-                          : s.op == Op::dense ? s.in.size()
-                                              : 0;
-    cost += (fan_in + 8) * s.mid.size();
-  }
-  return cost;
-}
-
 // Less work than this is done before a second thread could be told of it.
 constexpr double kParallelCost = 1.5e6;
 
@@ -65,10 +52,12 @@ struct Workspace {
     Index in, slopes;
   };
   std::vector<Place> stages;  // and one more, whose input is the network's output
-  Index gradients[2], scratch, floats;
+  Index gradients[2] = {}, scratch = 0, floats = 0;
 
-  Workspace(const Plan& plan, const Kernels& kernels, int width, bool training)
-      : stages(plan.count + 1) {
+  // Empty if the width is zero.
+  Workspace(const Plan& plan, const Kernels& kernels, int width, bool training) {
+    if (!width) return;
+    stages.resize(plan.count + 1);
     Offsets offsets;
     Index largest = Index(plan.outputs()) * width, most_scratch = 0;
     for (int i = 0; i < plan.count; ++i) {
@@ -94,7 +83,7 @@ struct Network {
   bool training;
   uint64_t seed = 0, step = 0;
   Workspace single{plan, kernels, 1, training};
-  Workspace packed{plan, kernels, kernels.lanes, training};
+  Workspace packed{plan, kernels, 2 * images.count > kernels.lanes ? kernels.lanes : 0, training};
 };
 
 // This thread's working memory. It holds nothing from one task to the next.
@@ -106,8 +95,10 @@ inline float* thread_memory(Index floats) {
 class Group {
  public:
   // Gathers images `indices[0 .. count)`, which begin at place `first` of their batch.
-  Group(const Network& net, const int* indices, int first, int count, int width)
+  Group(const Network& net, const int* indices, int first, int count, int width,
+        Lookahead* lookahead = nullptr)
       : net_(net),
+        lookahead_(lookahead),
         at_(width > 1 ? net.packed : net.single),
         memory_(thread_memory(at_.floats)),
         first_(first),
@@ -168,10 +159,12 @@ class Group {
             net_.training ? memory_ + at_.stages[i].slopes : nullptr,
             memory_ + at_.scratch,
             s.op == Op::dropout ? stream_key(net_.seed, net_.step, s.layer) : 0,
-            first_};
+            first_,
+            lookahead_};
   }
 
   const Network& net_;
+  Lookahead* lookahead_;
   const Workspace& at_;
   float* memory_;
   const float* input_;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/plan.h"
+#include "cpu/lookahead.h"
 
 namespace pylenet::cpu {
 
@@ -21,16 +22,18 @@ struct Pass {
   float* slopes;   // what the backward pass needs of activation and pooling; null when predicting
   float* scratch;  // aligned
   uint64_t dropout_key;
-  int first;  // place in the batch of the group's first image
+  int first;             // place in the batch of the group's first image
+  Lookahead* lookahead;  // for the forward pass; may be null
 };
 
 // Where a backward pass leaves what the parameters' gradient is made from.
 struct Traces {
-  float* partial;  // convolution: this group's gradient, laid out like the stage's parameters
-  bool add;        // add to `partial`, which an earlier group has written
-  float* inputs;   // dense: a row of stage.pitch floats for each image
-  float* deltas;   // dense: a padded row of output gradients for each image
-  int images;      // how many of the group's lanes hold an image
+  float* partial;        // convolution: this group's gradient, laid out like the stage's parameters
+  bool add;              // add to `partial`, which an earlier group has written
+  float* inputs;         // dense: a row of stage.pitch floats for each image
+  float* deltas;         // dense: a padded row of output gradients for each image
+  int images;            // how many of the group's lanes hold an image
+  Lookahead* lookahead;  // for the backward pass; may be null
 };
 
 // Floats that a stage needs for a group.

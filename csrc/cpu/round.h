@@ -8,6 +8,7 @@
 // An ordinary batch is one round. A larger one is several, so memory does not grow with it.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "cpu/group.h"
@@ -26,7 +27,7 @@ struct Destination {
 class Round {
  public:
   Round(const Network& net, int batch)
-      : net_(net), cost_(3 * image_cost(net.plan)), places_(net.plan.count) {
+      : net_(net), cost_(3 * net.plan.image_cost()), places_(net.plan.count) {
     constexpr double kMostCost = 4e9;  // keeps a round short enough for Ctrl-C
     const int affordable = int(lesser(kMostCost / cost_, 256.0));
     size_ = lesser(batch, affordable >= 32 ? affordable / 32 * 32 : greater(affordable, 4));
@@ -52,21 +53,33 @@ class Round {
   // The most images that `run` takes.
   int size() const { return size_; }
 
-  // Calls group_pass(task, first, count, width, traces_of) for each group of `images` images, then
-  // reduces what they left. Returns the number of tasks.
+  // Calls group_pass(task, first, count, width, lookahead, traces_of) for each group of `images`
+  // images, then reduces what they left. Returns the number of tasks.
   template <class F>
   int run(int images, const Destination& to, F group_pass) const {
     const Tasks tasks(net_.plan, net_.kernels, images);
     const bool parallel = tasks.count() > 1 && images * cost_ > 3 * kParallelCost;
+    const bool shared = parallel && thread_count() > 1;
     for_each_task(tasks.count(), parallel, [&](int t) {
       const Task task = tasks[t];
       for_each_group(task, [&](int first, int count) {
-        group_pass(t, first, count, task.width, [&](int i) {
+        Lookahead before, after;
+        const auto traces_of = [&](int i) {
           const Stage& s = net_.plan.stages[i];
           return Traces{memory_ + places_[i].partials + Index(t) * s.parameters(),
-                        first > task.first, inputs(i, images).data + Index(first) * s.pitch,
-                        deltas(i, images).data + Index(first) * (s.end - s.biases), count};
-        });
+                        first > task.first,
+                        inputs(i, images).data + Index(first) * s.pitch,
+                        deltas(i, images).data + Index(first) * (s.end - s.biases),
+                        count,
+                        shared ? &after : nullptr};
+        };
+        if (shared) {
+          fetch_for_group(before, traces_of);
+          const bool last =
+              t + 1 == own_tasks(tasks.count()).end && first + count == task.first + task.count;
+          if (last && to.epoch) fetch_for_update(after, images);
+        }
+        group_pass(t, first, count, task.width, shared ? &before : nullptr, traces_of);
       });
     });
     // Parameters that fit one core's cache are better left there than shared out.
@@ -122,10 +135,50 @@ class Round {
     return {block.data + first, block.pitch, block.rows, count};
   }
 
+  // While a group is in the convolutions, it fetches the dense weights that other cores have
+  // updated, and takes back the lines that it will leave its traces in.
+  template <class F>
+  void fetch_for_group(Lookahead& lookahead, F traces_of) const {
+    static thread_local uint64_t fetched_step = 0;
+    const bool stale = std::exchange(fetched_step, net_.step) != net_.step;
+    for (int i = net_.plan.count - 1; i >= 0; --i) {
+      const Stage& s = net_.plan.stages[i];
+      const Traces traces = traces_of(i);
+      if (s.op == Op::conv) lookahead.add(traces.partial, s.parameters(), true);
+      if (s.op != Op::dense) continue;
+      lookahead.add(traces.deltas, Index(traces.images) * (s.end - s.biases), true);
+      lookahead.add(traces.inputs, Index(traces.images) * s.pitch, true);
+      if (stale && s.parameters() < kCachedParameters) {
+        lookahead.add(net_.params + s.weights, s.parameters(), false);
+      }
+    }
+  }
+
+  // On its last way back through them, a thread takes back the weights that it is about to update,
+  // and then reads the traces that it will need, which the others have left by then.
+  void fetch_for_update(Lookahead& lookahead, int images) const {
+    const Run run = own_tasks(int(slices_.size()));
+    if (run.begin == run.end || net_.plan.parameters > kCachedParameters) return;
+    const Index begin = start_of(slices_[run.begin]);
+    const Index end =
+        run.end < int(slices_.size()) ? start_of(slices_[run.end]) : net_.plan.parameters;
+    for (int i = slices_[run.end - 1].stage; i >= slices_[run.begin].stage; --i) {
+      if (net_.plan.stages[i].op != Op::dense) continue;
+      for (const Block b : {deltas(i, images), inputs(i, images)})
+        lookahead.add(b.data, b.rows * b.pitch, false);
+    }
+    lookahead.add(net_.params + begin, end - begin, true);
+  }
+
+  Index start_of(const Slice& slice) const {
+    const Stage& s = net_.plan.stages[slice.stage];
+    return s.weights + Index(slice.row) * s.pitch + slice.col;
+  }
+
   void reduce(const Slice& slice, int images, int tasks, const Destination& to) const {
     const Kernels& k = net_.kernels;
     const Stage& s = net_.plan.stages[slice.stage];
-    const Index start = s.weights + Index(slice.row) * s.pitch + slice.col;
+    const Index start = start_of(slice);
     Block out = {to.gradient + start, s.pitch, slice.rows, slice.cols};
     if (to.epoch && !to.add) {
       out = {thread_memory(slice.rows * slice.cols), slice.cols, slice.rows, slice.cols};

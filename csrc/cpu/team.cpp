@@ -67,6 +67,13 @@ bool spin_until(F ready) {
   return false;
 }
 
+thread_local int member_number = 0;
+
+Run deal(int count, int threads, int member) {
+  if (member >= threads) return {0, 0};
+  return {int(int64_t(count) * member / threads), int(int64_t(count) * (member + 1) / threads)};
+}
+
 class Team {
  public:
   std::mutex in_use;
@@ -78,8 +85,8 @@ class Team {
     unfinished_.store(count, std::memory_order_relaxed);
     threads_.store(threads, std::memory_order_relaxed);
     for (int i = 0; i < threads; ++i) {
-      const uint64_t next = int64_t(count) * i / threads, end = int64_t(count) * (i + 1) / threads;
-      members_[i].tasks.store(next << 32 | end, std::memory_order_release);
+      const Run run = deal(count, threads, i);
+      members_[i].tasks.store(uint64_t(run.begin) << 32 | run.end, std::memory_order_release);
     }
     for (int i = 1; i < threads; ++i) members_[i].wake();
     work(0);
@@ -137,6 +144,7 @@ class Team {
       for (; hired_ < threads; ++hired_) {
         std::thread([this, me = hired_] {
           const FlushDenormals flush;
+          member_number = me;
           for (unsigned seen = 0;;) seen = members_[me].await_call(seen), work(me);
         }).detach();
       }
@@ -185,6 +193,8 @@ Team* team = [] {
 
 int thread_count() { return wanted_threads; }
 void set_thread_count(int count) { wanted_threads = std::clamp(count, 1, kMaxThreads); }
+
+Run own_tasks(int count) { return deal(count, std::min(count, thread_count()), member_number); }
 
 void run_tasks(int count, bool parallel, void (*task)(const void*, int), const void* context) {
   const FlushDenormals flush;

@@ -12,6 +12,13 @@ void set_thread_count(int count);
 // The caller works too. It works alone if `parallel` is false or another caller has the team.
 void run_tasks(int count, bool parallel, void (*task)(const void*, int), const void* context);
 
+struct Run {
+  int begin, end;
+};
+
+// The tasks that this thread is dealt out of `count`. Only a hint: it may end up doing others.
+Run own_tasks(int count);
+
 template <class F>
 void for_each_task(int count, bool parallel, const F& f) {
   run_tasks(count, parallel, [](const void* g, int i) { (*static_cast<const F*>(g))(i); }, &f);

@@ -4,6 +4,7 @@
 // overlapping windows that start at a table of offsets.
 #pragma once
 
+#include "cpu/lookahead.h"
 #include "cpu/vec.h"
 
 namespace pylenet::cpu {
@@ -33,6 +34,7 @@ struct Product {
   int rows, cols, depth;
   bool add;
   const int* taps = nullptr;
+  Lookahead* lookahead = nullptr;
   int count = 1;
   Index a_next = 0, b_next = 0, c_next = 0;  // products that share c add up
 };
@@ -43,7 +45,8 @@ enum class Taps { none, b, c };          // which operand's rows start at `taps`
 // Rows x Cols vectors of c stay in registers; each step loads Cols vectors and broadcasts Rows
 // scalars. One panel of b serves all the row tiles while it is in the L1 cache.
 template <Layout L, Taps T, int Rows, int Cols>
-void product_tiles(const Product& p, int first_row, int row_tiles, int first_col, int col_tiles) {
+__attribute__((noinline)) void product_tiles(const Product& p, int first_row, int row_tiles,
+                                             int first_col, int col_tiles) {
   const Index row_step = L == Layout::by_row ? p.a_pitch : 1;
   const Index k_step = L == Layout::by_row ? 1 : p.a_pitch;
   const Index b_pitch = p.b_pitch, c_pitch = p.c_pitch;
@@ -56,6 +59,7 @@ void product_tiles(const Product& p, int first_row, int row_tiles, int first_col
       float* const c = p.c + i * p.c_next + col * kLanes;
       for (int row = first_row; row < first_row + row_tiles * Rows; row += Rows) {
         const float* a = p.a + i * p.a_next + row * row_step;
+        if (p.lookahead) p.lookahead->step();
         Vec sum[Rows][Cols];
         PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
           PYLENET_UNROLL for (int n = 0; n < Cols; ++n) sum[m][n] = Vec{};
@@ -119,15 +123,18 @@ struct Dots {
   int rows, length;
   float* c;
   Index c_pitch;
+  Lookahead* lookahead = nullptr;
 };
 
 // TapCount x Rows vectors of partial sums stay in registers, and are summed across four at a time.
 template <int TapCount, int Rows>
-void dot_tiles(const Dots& d, int first_tap, int tap_tiles, int first_row, int row_tiles) {
+__attribute__((noinline)) void dot_tiles(const Dots& d, int first_tap, int tap_tiles, int first_row,
+                                         int row_tiles) {
   const Index end = Index(d.length) * kLanes, b_pitch = d.b_pitch, c_pitch = d.c_pitch;
   for (int row = first_row; row < first_row + row_tiles * Rows; row += Rows) {
     const float* const b = d.b + row * b_pitch;
     for (int tap = first_tap; tap < first_tap + tap_tiles * TapCount; tap += TapCount) {
+      if (d.lookahead) d.lookahead->step();
       const float* a[TapCount];
       Vec sum[TapCount][4];
       PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) {

@@ -77,7 +77,7 @@ class Round {
           fetch_for_group(before, traces_of);
           const bool last =
               t + 1 == own_tasks(tasks.count()).end && first + count == task.first + task.count;
-          if (last && to.epoch) fetch_for_update(after, images);
+          if (last && to.epoch) fetch_for_update(after);
         }
         group_pass(t, first, count, task.width, shared ? &before : nullptr, traces_of);
       });
@@ -154,19 +154,13 @@ class Round {
     }
   }
 
-  // On its last way back through them, a thread takes back the weights that it is about to update,
-  // and then reads the traces that it will need, which the others have left by then.
-  void fetch_for_update(Lookahead& lookahead, int images) const {
+  // On its last way back through them, a thread takes back the weights that it is about to update.
+  void fetch_for_update(Lookahead& lookahead) const {
     const Run run = own_tasks(int(slices_.size()));
     if (run.begin == run.end || net_.plan.parameters > kCachedParameters) return;
     const Index begin = start_of(slices_[run.begin]);
     const Index end =
         run.end < int(slices_.size()) ? start_of(slices_[run.end]) : net_.plan.parameters;
-    for (int i = slices_[run.end - 1].stage; i >= slices_[run.begin].stage; --i) {
-      if (net_.plan.stages[i].op != Op::dense) continue;
-      for (const Block b : {deltas(i, images), inputs(i, images)})
-        lookahead.add(b.data, b.rows * b.pitch, false);
-    }
     lookahead.add(net_.params + begin, end - begin, true);
   }
 

@@ -35,9 +35,6 @@ def contiguous(array: Array, dtype: np.dtype[Any] = _FLOAT32) -> Array:
 
 def pixels(x: Any, shape: Shape) -> Array:
     """A contiguous batch in (image, map, row, column) order: uint8 from integers, else float32."""
-    ready = type(x) is np.ndarray and x.dtype in (_FLOAT32, _UINT8) and x.flags.carray and x.size
-    if ready and (x.shape[1:] == shape or (1, *x.shape[1:]) == shape):
-        return x  # type: ignore[no-any-return]
     x = _as_batch(numeric("the images", x), shape)
     kind = x.dtype.kind
     if kind == "f":

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ._backend import Epoch, Images
 from ._plan import Stage
-from ._types import Array
+from ._types import Array, Shape
 from .losses import Loss
 from .optim import Rule
 
@@ -19,6 +19,9 @@ class Stages:
 def forward(
     stages: Stages, params: Array, images: Images, seed: int | None, out: Array, /
 ) -> None: ...
+def predict_small(
+    stages: Stages, params: Array, x: object, shape: Shape, scale: float, offset: float, /
+) -> tuple[Array, float, float] | None: ...
 def backward(
     stages: Stages,
     params: Array,

@@ -35,10 +35,17 @@ class Input(Setting):
     def _prepare(self, x: Any, shape: Shape, backend: Backend, trained: bool) -> Images:
         """Checks a batch and puts it on the device."""
         pixels = backend.to_device(_arrays.pixels(x, shape))
+        self._check(pixels, *backend.extent(pixels), trained)
+        return Images(pixels, self.scale / 255 if pixels.itemsize == 1 else self.scale, self.offset)
+
+    def _check(self, pixels: Any, low: float, high: float, trained: bool) -> None:
+        """Raises ValueError unless pixels that run from `low` to `high` suit the model."""
         unit = 1 / 255 if pixels.itemsize == 1 else 1.0
-        low, high = backend.extent(pixels)
+        if self.range == (0.0, 1.0) and low >= 0.0 and 0.01 < high * unit <= 1.0:
+            return
         if math.isnan(low):
-            first = int(backend.xp.isfinite(pixels.reshape(len(pixels), -1)).all(1).argmin())
+            rows = pixels.reshape(len(pixels), -1)
+            first = int((abs(rows) < math.inf).all(1).argmin())
             raise ValueError(f"image {first} has pixels that are NaN or infinite")
         if self.range and (fix := self._misfit(pixels, low * unit, high * unit, unit, trained)):
             seen = f"{low:g} to {high:g}" + " (integers, read as value / 255)" * (unit != 1)
@@ -47,14 +54,11 @@ class Input(Setting):
                 f"{self.range[0]:g} to {self.range[1]:g}; {fix}. If they are right, turn this "
                 "check off with model.input = dataclasses.replace(model.input, range=None)"
             )
-        return Images(pixels, self.scale * unit, self.offset)
 
     def _misfit(self, pixels: Any, low: float, high: float, unit: float, trained: bool) -> str:
         """The fix, if the values are plainly on another scale. Noise and faint images pass."""
         assert self.range
         least, most = self.range
-        if least == 0 <= low and most / 100 < high <= most:
-            return ""
         size = max(-low, high) / max(-least, most)
         if size > (8 if trained else 32):
             return "divide floats from 0 to 255 by 255, or pass them as uint8"

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _arrays, _files
-from ._backend import Images, backend_named
+from ._backend import CPU, Images, backend_named
 from ._initial import SCHEMES, initial_weights
+from ._native import core
 from ._plan import Plan
 from ._settings import choice, instance, whole
 from ._types import Array, Shape
@@ -170,7 +171,14 @@ class Sequential:
 
     def logits(self, x: Any) -> Array:
         """The last layer's outputs, (N, classes)."""
-        return self._logits(self._images(x))
+        plan, input = self._plan, self.input
+        small = self._backend is CPU and core.predict_small(
+            plan.native, self._params, x, plan.shapes[0], input.scale, input.offset
+        )
+        if not small:
+            return self._logits(self._images(x))
+        input._check(x, small[1], small[2], self._position.steps > 0)
+        return small[0]
 
     def predict(self, x: Any) -> Array:
         """The class of each image, (N,)."""

@@ -66,6 +66,22 @@ def test_colour_images_with_channels_last():
     assert np.array_equal(model.logits(x.transpose(0, 2, 3, 1)), model.logits(x))
 
 
+def test_small_predictions_are_checked_like_large_ones(digits, trained):
+    x = digits[0][:2]
+    floats = (x / 255).astype(np.float32)
+    for form in x, floats, floats[:, None], FORMS["unaligned"](x), x.reshape(2, 784):
+        assert_close(trained.logits(form), trained.logits(x.tolist()))
+    for bad, message in [
+        (floats * np.float32("nan"), "NaN"),
+        (floats * 255, "wrong scale"),
+        (x.reshape(2, 14, 56), "shape"),
+        (x.reshape(56, 28), "shape"),
+        (x[:0], "empty"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            trained.logits(bad)
+
+
 def test_one_image_is_a_batch_of_one(digits, trained):
     assert np.array_equal(trained.logits(digits[0][0]), trained.logits(digits[0][:1]))
 

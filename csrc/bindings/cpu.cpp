@@ -29,6 +29,34 @@ struct Host {
 
 float* floats(py::handle array) { return Host::data<float>(array); }
 
+// The whole of a small prediction in one call, since each step in Python would cost a tenth of it.
+// Returns (outputs, lowest pixel, highest pixel), or None unless `x` can be used just as it is.
+py::object predict_small(const Stages& stages, py::handle params, py::handle x, py::tuple shape,
+                         double scale, float offset) {
+  const bool bytes = py::array_t<uint8_t, py::array::c_style>::check_(x);
+  if (!bytes && !py::array_t<float, py::array::c_style>::check_(x)) return py::none();
+  const auto pixels = py::reinterpret_borrow<py::array>(x);
+  const Plan plan = stages.plan();
+  const Index size = pixels.size(), axes = pixels.ndim() - 1, left_out = Index(shape.size()) - axes;
+  if (axes < 1 || left_out < 0 || size != pixels.shape(0) * plan.inputs()) return py::none();
+  for (Index i = 0; i < axes; ++i) {
+    if (pixels.shape(i + 1) != shape[i + left_out].cast<Index>()) return py::none();
+  }
+  const bool aligned = reinterpret_cast<uintptr_t>(pixels.data()) % pixels.itemsize() == 0;
+  if (!aligned || !size || pixels.shape(0) * plan.image_cost() > 1e8) return py::none();
+
+  const Images images{pixels.data(), bytes, bytes ? float(scale / 255) : float(scale), offset,
+                      int(pixels.shape(0))};
+  py::array_t<float> out({Index(images.count), Index(plan.outputs())});
+  const cpu::Extent extent = released(
+      [&](const float* weights, float* rows) {
+        cpu::forward(plan, weights, images, nullptr, rows);
+        return cpu::extent(images, size);
+      },
+      floats(params), out.mutable_data());
+  return py::make_tuple(out, extent.low, extent.high);
+}
+
 void define_engine(py::module_& m) {
   py::class_<Stages>(m, "Stages", py::module_local()).def(py::init<py::iterable>());
 
@@ -38,6 +66,7 @@ void define_engine(py::module_& m) {
     released(cpu::forward, stages.plan(), floats(params), to_images<Host>(images),
              seed ? &noise : nullptr, floats(out));
   });
+  m.def("predict_small", predict_small);
   m.def("backward", [](const Stages& stages, py::handle params, py::handle images, uint64_t seed,
                        py::handle dout, py::handle gradient, py::handle din) {
     released(cpu::backward, stages.plan(), floats(params), to_images<Host>(images), Noise{seed, 0},

@@ -57,7 +57,7 @@ def as_floats(pixels: np.ndarray) -> np.ndarray:
 
 
 def training(model: Sequential, batch_size: int = BATCH, momentum: float = 0.9) -> Training:
-    counts = (4096 // batch_size, batch_size)
+    counts = (max(16384 // batch_size, 16), batch_size)
     labels = np.random.default_rng(1).integers(model.shapes[-1][0], size=counts)
     optimizer = optim.SGD(lr=0.01, momentum=momentum)
     return Training(model, optimizer, random_pixels(model, *counts), labels)

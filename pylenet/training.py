@@ -86,6 +86,7 @@ class Run:
         self.steps_per_epoch = -(-len(labels) // self.batch)
         self.rule = recipe.optimizer._rule()
         self.gradient = model._backend.zeros(model._plan.size)
+        self.spare = self.gradient[:0]  # the weights and state from before this epoch
         self.data = zlib.crc32(model._backend.to_host(labels).data)
 
     def train(
@@ -135,16 +136,17 @@ class Run:
     @contextlib.contextmanager
     def _undone_if_diverged(self) -> Iterator[None]:
         model = self.model
-        params, state = model._params.copy(), {k: v.copy() for k, v in model._state_rows().items()}
+        size, names = model._params.size, model._state_names
+        if len(self.spare) != size + model._state.size:
+            self.spare = model._backend.zeros(size + model._state.size)
+        self.spare[:size], self.spare[size:] = model._params, model._state
         before = model.recipe, model.input, model._position
         try:
             yield
         except DivergenceError:
             model.recipe, model.input, model._position = before
-            model._params[...] = params
-            model._new_state(tuple(state))
-            for name, row in model._state_rows().items():
-                row[...] = state[name]
+            model._new_state(names)
+            model._params[...], model._state[...] = self.spare[:size], self.spare[size:]
             raise
 
     def _epoch(self, title: str, show: Callable[[int], object]) -> dict[str, float]:

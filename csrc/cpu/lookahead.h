@@ -16,8 +16,7 @@ class Lookahead {
   PYLENET_INLINE void step() {
     if (!count_) return;
     Span& span = spans_[count_ - 1];
-    const float* const end =
-        span.next + lesser<Index>((span.to_write ? kWrites : kReads) * kLine, span.end - span.next);
+    const float* const end = span.next + lesser<Index>(kLinesAStep * kLine, span.end - span.next);
     for (const float* p = span.next; p < end; p += kLine) {
       span.to_write ? __builtin_prefetch(p, 1) : __builtin_prefetch(p, 0, 2);
     }
@@ -27,8 +26,7 @@ class Lookahead {
 
  private:
   static constexpr int kCapacity = 16, kLine = 16;
-  // Lines a step. Taking a line from its readers is slow, and the core drops what it cannot queue.
-  static constexpr int kReads = 12, kWrites = 4;
+  static constexpr int kLinesAStep = 8;  // the core drops what it cannot queue
   struct Span {
     const float *next, *end;
     bool to_write;

@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(pylenet LANGUAGES CXX)
 
 option(PYLENET_PORTABLE16 "Also build 16-lane portable kernels, to test AVX-512's logic" OFF)
+set(PYLENET_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO if nvcc can")
 set(PYLENET_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR WIN32)
@@ -60,4 +61,37 @@ endif()
 if(PYLENET_PORTABLE16)
   add_kernels(portable16 16)
   set_property(SOURCE csrc/cpu/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS PYLENET_PORTABLE16)
+endif()
+
+# Machine code for Turing to Hopper, and PTX that the driver compiles for later GPUs.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+endif()
+
+if(PYLENET_CUDA STREQUAL "AUTO")
+  # A toolkit that is too old, or that rejects this host compiler, must not fail the CPU build.
+  set(PYLENET_CUDA OFF)
+  find_program(nvcc NAMES $ENV{CUDACXX} nvcc NO_CMAKE_SYSTEM_PATH)
+  if(nvcc)
+    file(WRITE "${CMAKE_BINARY_DIR}/probe.cu"
+      "#include <chrono>\n#include <string>\nstatic_assert(__CUDACC_VER_MAJOR__ >= 12);\nint main() {}\n")
+    execute_process(COMMAND "${nvcc}" -std=c++20 -arch=sm_90 -ccbin "${CMAKE_CXX_COMPILER}" probe.cu
+      WORKING_DIRECTORY "${CMAKE_BINARY_DIR}" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+    if(NOT failed)
+      set(PYLENET_CUDA ON)
+      set(CMAKE_CUDA_COMPILER "${nvcc}")
+    endif()
+  endif()
+endif()
+message(STATUS "pylenet's CUDA module: ${PYLENET_CUDA}")
+
+if(PYLENET_CUDA)
+  set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
+  enable_language(CUDA)
+  pybind11_add_module(_cuda NO_EXTRAS csrc/bindings/cuda.cpp csrc/cuda/engine.cu)
+  set_target_properties(_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
+  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0>")
+  set_source_files_properties(csrc/bindings/cuda.cpp PROPERTIES COMPILE_DEFINITIONS
+    "PYLENET_SOURCE_HASH=\"${source_hash}\"")
+  install(TARGETS _cuda DESTINATION pylenet)
 endif()

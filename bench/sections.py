@@ -35,7 +35,7 @@ def kernels(report: Report, libraries: Libraries, options: Options) -> None:
     )
     for kernel in workloads.kernels():
         label = f"{kernel.label} {kernel.function}"
-        verify = _output_verifier(label, next(numpy_reference.kernel(kernel, options)))
+        verify = output_verifier(label, next(numpy_reference.kernel(kernel, options)))
         timings = race(entries(libraries, "kernel", kernel, options), verify, 0.008, options)
         report.row(label, timings, kernel.flops)
 
@@ -51,11 +51,11 @@ def training(report: Report, libraries: Libraries, options: Options) -> None:
     ]:
         batch_size = job.labels.shape[1]
         label = f"{label}, batch {batch_size}"
-        verify = _update_verifier(label, job, options)
+        verify = update_verifier(label, job, options)
         timings = race(entries(libraries, "training", job, options), verify, 0.1, options)
         report.table(label, timings, workloads.flops(job.model, train=True), batch_size)
         if goal:
-            report.target(f"{label}: x PyTorch", _speedup(timings, "PyTorch"), ">=", goal)
+            report.target(f"{label}: x PyTorch", speedup_over(timings, "PyTorch"), ">=", goal)
 
 
 def inference(report: Report, libraries: Libraries, options: Options) -> None:
@@ -67,10 +67,12 @@ def inference(report: Report, libraries: Libraries, options: Options) -> None:
     ]:
         label = f"LeNet-5 ReLU, batch {batch_size}"
         x = workloads.as_floats(workloads.random_pixels(model, batch_size))
-        verify = _output_verifier(label, next(numpy_reference.inference(model, x, options)))
+        verify = output_verifier(label, next(numpy_reference.inference(model, x, options)))
         timings = race(entries(libraries, "inference", model, x, options), verify, 0.08, options)
         report.table(label, timings, workloads.flops(model, train=False), batch_size)
-        report.target(f"{label}: x {' and '.join(rivals)}", _speedup(timings, *rivals), ">=", 2.0)
+        report.target(
+            f"{label}: x {' and '.join(rivals)}", speedup_over(timings, *rivals), ">=", 2.0
+        )
 
 
 def scaling(report: Report, libraries: Libraries, options: Options) -> None:
@@ -87,9 +89,9 @@ def scaling(report: Report, libraries: Libraries, options: Options) -> None:
             ]
             for name, threads in [("two threads", 2), ("one thread", 1)]
         }
-        timings = race(teams, _update_verifier(activation, job, options), 0.15, options)
+        timings = race(teams, update_verifier(activation, job, options), 0.15, options)
         report.table(activation, timings, workloads.flops(job.model, train=True), workloads.BATCH)
-        speedup = _speedup(timings, "one thread")
+        speedup = speedup_over(timings, "one thread")
         report.target(f"{activation}: two threads x one", speedup, ">=", 1.8)
     pylenet.set_num_threads(options.threads)
 
@@ -114,12 +116,12 @@ def mnist(report: Report, libraries: Libraries, options: Options) -> None:
     report.target("peak resident memory, MB", megabytes, "<=", 200.0)
 
 
-def _output_verifier(label: str, reference: Contender) -> Callable[[str, Contender], None]:
+def output_verifier(label: str, reference: Contender) -> Callable[[str, Contender], None]:
     expected = reference.result()
     return lambda name, rival: check(f"{label}, {name}", rival.result(), expected, OUTPUT_TOLERANCE)
 
 
-def _update_verifier(
+def update_verifier(
     label: str, job: workloads.Training, options: Options
 ) -> Callable[[str, Contender], None]:
     initial = job.model.state_dict().values()
@@ -132,7 +134,7 @@ def _update_verifier(
     return lambda name, rival: check(f"{label}, {name}", changes(rival), expected, UPDATE_TOLERANCE)
 
 
-def _speedup(timings: dict[str, Timing], *rivals: str) -> float | None:
+def speedup_over(timings: dict[str, Timing], *rivals: str) -> float | None:
     """The first entry's speed over the fastest rival's; None if a rival is not installed."""
     if not timings.keys() >= set(rivals):
         return None

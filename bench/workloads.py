@@ -56,8 +56,10 @@ def as_floats(pixels: np.ndarray) -> np.ndarray:
     return pixels / np.float32(255)
 
 
-def training(model: Sequential, batch_size: int = BATCH, momentum: float = 0.9) -> Training:
-    counts = (max(16384 // batch_size, 16), batch_size)
+def training(
+    model: Sequential, batch_size: int = BATCH, momentum: float = 0.9, steps: int | None = None
+) -> Training:
+    counts = (steps or max(16384 // batch_size, 16), batch_size)
     labels = np.random.default_rng(1).integers(model.shapes[-1][0], size=counts)
     optimizer = optim.SGD(lr=0.01, momentum=momentum)
     return Training(model, optimizer, random_pixels(model, *counts), labels)
@@ -75,7 +77,7 @@ def flops(model: Sequential, *, train: bool) -> int:
     return 2 * (3 * sum(products) - products[0] if train else sum(products))
 
 
-def kernels() -> Iterator[Kernel]:
+def kernels(batch: int = BATCH) -> Iterator[Kernel]:
     """Every kernel, forward and backward, at LeNet-5's shapes."""
     rng = np.random.default_rng(0)
 
@@ -89,22 +91,22 @@ def kernels() -> Iterator[Kernel]:
         ("F6", "dense", (120,), (), (84,), {}),
         ("output", "dense", (84,), (), (10,), {}),
     ]:
-        a, dout = normal(BATCH, *inputs), normal(BATCH, *outputs)
+        a, dout = normal(batch, *inputs), normal(batch, *outputs)
         w, b = normal(outputs[0], inputs[0], *taps), normal(outputs[0])
         count = 2 * dout.size * w[0].size
         yield Kernel(label, name, count, (a, w, b), keywords)
         yield Kernel(label, f"{name}_backward", 2 * count, (a, w, dout), keywords)
 
-    maps, pooled = (BATCH, 6, 28, 28), (BATCH, 6, 14, 14)
+    maps, pooled = (batch, 6, 28, 28), (batch, 6, 14, 14)
     for label, name, inputs, outputs, keywords in [
         *(("S2", name, maps, pooled, {}) for name in ("avg_pool2d", "max_pool2d")),
         *(("C1", name, maps, maps, {}) for name in ("tanh", "sigmoid", "relu", "leaky_relu")),
-        ("C5", "dropout", (BATCH, 120), (BATCH, 120), {"p": 0.5, "seed": 0}),
+        ("C5", "dropout", (batch, 120), (batch, 120), {"p": 0.5, "seed": 0}),
     ]:
         a = normal(*inputs)
         yield Kernel(label, name, a.size, (a,), keywords)
         yield Kernel(label, f"{name}_backward", a.size, (a, normal(*outputs)), keywords)
 
-    logits, labels = normal(BATCH, 10), rng.integers(10, size=BATCH)
+    logits, labels = normal(batch, 10), rng.integers(10, size=batch)
     for name in ("softmax_cross_entropy", "softmax_cross_entropy_backward"):
         yield Kernel("loss", name, logits.size, (logits, labels))

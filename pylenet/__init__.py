@@ -1,6 +1,7 @@
 """pylenet: LeNet-class networks on hand-written kernels."""
 
 from . import datasets, layers, losses, models, ops, optim, reference
+from ._backend import DeviceError
 from ._version import __version__
 from .inputs import Input
 from .model import Evaluation, Sequential, load
@@ -8,6 +9,7 @@ from .runtime import get_num_threads, info, set_isa, set_num_threads
 from .training import DivergenceError, Recipe
 
 __all__ = [
+    "DeviceError",
     "DivergenceError",
     "Evaluation",
     "Input",

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ._backend import Backend
+from ._backend import Backend, backend_of, to_host
 from ._types import Array, Shape
 
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 
 
 def numeric(name: str, value: Any) -> Array:
-    """`value` as a non-empty array of real numbers."""
+    """`value` as a non-empty array of real numbers, on the device where it is."""
+    backend = backend_of(value=value)
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
+        array = backend.adopt(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     if array.dtype.kind not in "buif":
         raise ValueError(f"{name} must be real numbers, not {array.dtype}")
@@ -27,7 +28,7 @@ def numeric(name: str, value: Any) -> Array:
 def contiguous(array: Array, dtype: np.dtype[Any] = _FLOAT32) -> Array:
     """Copies only if it must. A value too large for float32 becomes infinite."""
     flags = array.flags
-    if array.dtype == dtype and flags.c_contiguous and flags.aligned:
+    if array.dtype == dtype and flags.c_contiguous and getattr(flags, "aligned", True):
         return array
     with np.errstate(over="ignore"):
         return array.astype(dtype, order="C")
@@ -71,7 +72,7 @@ def _as_batch(x: Array, shape: Shape) -> Array:
 
 def labels(y: Any, count: int, classes: int, backend: Backend) -> Array:
     """`count` class numbers, as int32 on the device."""
-    y = numeric("the labels", y)
+    y = to_host(numeric("the labels", y))
     if y.shape == (count, classes) and classes > 1:
         raise ValueError("the labels must be class numbers, not one-hot rows; use y.argmax(1)")
     if y.shape not in {(count,), (count, 1)} and (y.shape, count) != ((), 1):

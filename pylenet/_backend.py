@@ -8,9 +8,17 @@ import numpy as np
 from ._native import core
 from ._plan import Plan
 from ._settings import choice
-from ._types import Array
+from ._types import Array, Shape
 from .losses import Loss
 from .optim import Rule
+
+
+class DeviceError(RuntimeError):
+    """The GPU cannot be used, or a CUDA call failed."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU is out of memory."""
 
 
 class Images(NamedTuple):
@@ -43,7 +51,9 @@ class Backend:
     """The CPU back end. Arrays are contiguous, of the kernels' own types, and already checked."""
 
     name = "cpu"
-    xp: Any = np
+
+    def empty(self, shape: Shape, dtype: Any = np.float32) -> Array:
+        return np.empty(shape, dtype)
 
     def zeros(self, size: int) -> Array:
         """A flat float32 array that starts on a cache line."""
@@ -54,8 +64,9 @@ class Backend:
     def to_device(self, array: Array) -> Array:
         return array
 
-    def to_host(self, array: Array) -> Array:
-        return array
+    def adopt(self, value: Any) -> Array:
+        """A user's value that is on this device, as an array."""
+        return np.asarray(value)
 
     def extent(self, array: Array) -> tuple[float, float]:
         """The least and the greatest value, or NaN if any is not finite."""
@@ -76,10 +87,10 @@ class Backend:
         return gradient
 
     def score(self, loss: Loss, logits: Array, labels: Array) -> tuple[float, float, Array]:
-        """The mean loss, the accuracy and the gradient of the mean loss."""
+        """The summed loss, the number right, and the gradient of the mean loss."""
         dlogits = np.empty_like(logits)
         total, correct = core.score(loss, logits, labels, 1 / len(logits), dlogits)
-        return total / len(logits), correct / len(logits), dlogits
+        return total, correct, dlogits
 
     def train(self, plan: Plan, epoch: Epoch, seconds: float, progress: Array) -> None:
         """Trains for about `seconds`. `progress` holds images done, summed loss and hits."""
@@ -95,5 +106,28 @@ CPU = Backend()
 
 
 def backend_named(device: str) -> Backend:
-    choice("device", device, ["cpu"])
-    return CPU
+    if choice("device", device, ["cpu", "cuda"]) == "cpu":
+        return CPU
+    from ._gpu import current_backend
+
+    return current_backend()
+
+
+def on_gpu(value: Any) -> bool:
+    """Whether DLPack says that the value is in CUDA's device or managed memory."""
+    where = type(value) is not np.ndarray and getattr(value, "__dlpack_device__", None)
+    return bool(where and where()[0] in (2, 13))
+
+
+def backend_of(**values: Any) -> Backend:
+    """The back end that all these values are on."""
+    there = [name for name, value in values.items() if on_gpu(value)]
+    if there and len(there) < len(values):
+        here = next(name for name in values if name not in there)
+        raise ValueError(f"{there[0]} is on the GPU but {here} is on the host; move one of them")
+    return backend_named("cuda") if there else CPU
+
+
+def to_host(array: Any) -> Array:
+    host: Array = array if isinstance(array, np.ndarray) else array.get()
+    return host

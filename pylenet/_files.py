@@ -1,7 +1,9 @@
 """The model file: safetensors, with the model's description as JSON in its metadata."""
 
+import functools
 import json
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,21 @@ FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
 
+def check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"path must be a file name, not {path!r}")
+
+
+def _checksum(tensors: dict[str, Array]) -> int:
+    return functools.reduce(lambda crc, key: zlib.crc32(tensors[key].data, crc), sorted(tensors), 0)
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     """The file at `path` is the old one or the whole new one, whatever happens."""
-    target = Path(path).resolve()
+    check_path(path)
+    target = Path(os.path.realpath(path))
+    if os.fspath(path).endswith(os.sep) or (os.path.lexists(target) and not target.is_file()):
+        raise OSError(f"cannot write {path}: it is not a regular file")
     partial = target.with_name(f".pylenet-{os.urandom(8).hex()}.tmp")
     try:
         with partial.open("xb") as file:
@@ -35,7 +49,8 @@ def write_atomically(path: PathLike, content: bytes) -> None:
 def write(path: PathLike, description: dict[str, Any], tensors: dict[str, Array]) -> None:
     from safetensors.numpy import save
 
-    text = json.dumps({"format_version": FORMAT_VERSION, **description}, default=encode)
+    header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors)}
+    text = json.dumps(header | description, default=encode)
     write_atomically(path, save(tensors, {"pylenet": text}))
 
 
@@ -61,4 +76,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise ValueError(f"it is truncated, or not a safetensors file ({error})") from None
-    return json.loads(text, object_hook=decode), tensors
+    description = json.loads(text, object_hook=decode)
+    if description["crc32"] != _checksum(tensors):
+        raise ValueError("its weights are damaged: they do not match its checksum")
+    return description, tensors

@@ -51,7 +51,7 @@ def whole(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:
 def real(name: str, value: object, low: float = -math.inf, below: float = math.inf) -> float:
     """A number that float32 can hold, at least `low` and less than `below`."""
     number = isinstance(value, int | float | np.integer | np.floating)
-    if number and -3e38 < (x := cast(float, value)) < 3e38 and low <= x < below:
+    if number and -3e38 < (x := cast(float, np.asarray(value).item())) < 3e38 and low <= x < below:
         return float(x)
     bounds = f", at least {low:g}" * (low > -math.inf) + f", below {below:g}" * (below < math.inf)
     raise ValueError(f"{name} must be a finite number{bounds}, not {value!r}")

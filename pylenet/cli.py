@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         args.run(args)
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, MemoryError, pylenet.DeviceError) as error:
         print("pylenet: error:", *str(error).splitlines(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         help="relu (default), tanh, sigmoid or leaky_relu",
     )
     add("--seed", type=int, default=0, metavar="N", help="for weights and shuffling (default: 0)")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     add("--threads", type=int, metavar="N", help="default: the CPUs this process may use")
 
     info = commands.add_parser("info", help="show the build, instruction set and threads")
@@ -65,7 +66,7 @@ def _train(args: argparse.Namespace) -> None:
         _check_writable(args.output)
     if args.threads is not None:
         pylenet.set_num_threads(args.threads)
-    model = pylenet.models.lenet5(seed=args.seed, activation=args.activation)
+    model = pylenet.models.lenet5(seed=args.seed, activation=args.activation, device=args.device)
     optimizer = None if args.lr is None else dataclasses.replace(model.recipe.optimizer, lr=args.lr)
 
     (x, y), (x_test, y_test) = datasets.load(args.dataset)

@@ -1,16 +1,17 @@
 """`Sequential`: a list of layers with its weights, its input preparation and its recipe."""
 
+import contextlib
 import dataclasses
 import math
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _arrays, _files
-from ._backend import CPU, Images, backend_named
+from ._backend import CPU, Images, backend_named, backend_of, on_gpu, to_host
 from ._initial import SCHEMES, initial_weights
 from ._native import core
 from ._plan import Plan
@@ -23,6 +24,7 @@ from .optim import Optimizer, Schedule
 from .training import Callback, History, Position, Recipe, Run
 
 _CALL_COST = 2**33  # multiply-adds in one native call when predicting, so that Ctrl-C is noticed
+_CALL_OUTPUTS = 2**22
 
 
 class Evaluation(NamedTuple):
@@ -46,6 +48,7 @@ class Sequential:
         init: "torch", "he", "glorot" or "lecun".
         input: how images are scaled before the first layer.
         recipe: how `fit` trains unless told otherwise.
+        device: "cpu" or "cuda".
     """
 
     def __init__(
@@ -69,7 +72,8 @@ class Sequential:
         self.input = instance("input", input, Input, "pylenet.Input()")
         self.recipe = instance("recipe", recipe, Recipe, "pylenet.Recipe()")
         self._backend = backend_named(device)
-        self._params = self._backend.zeros(self._plan.size)
+        self._params: Array = self._backend.zeros(self._plan.size)
+        self._state: Array = self._params[:0]
         self._fitting = threading.Lock()
 
     @property
@@ -92,6 +96,16 @@ class Sequential:
     @property
     def device(self) -> str:
         return self._backend.name
+
+    def to(self, device: str) -> "Sequential":
+        """Moves the weights and the optimiser's state to "cpu" or "cuda", and returns the model."""
+        backend = backend_named(device)
+        params, state = backend.zeros(self._params.size), backend.zeros(self._state.size)
+        params[...] = backend.to_device(to_host(self._params))
+        state[...] = backend.to_device(to_host(self._state))
+        with self._alone():
+            self._backend, self._params, self._state = backend, params, state
+        return self
 
     def __repr__(self) -> str:
         return f"Sequential({list(self.layers)}, input_shape={self.input_shape})"
@@ -128,8 +142,8 @@ class Sequential:
         """Trains on, from the weights and optimiser state that the model has.
 
         Each argument given replaces its part of `self.recipe`, and all but `epochs` stay there.
-        `callback(epoch, metrics)` runs after each epoch and stops training by returning True.
-        A run that was cut short is finished by the next `fit` with the same labels and recipe, if
+        `callback(epoch, metrics)` runs after each epoch and returns True to stop training.
+        A run that was cut short is finished by the next `fit` with the same data and recipe, if
         `epochs` is None or the number that were left.
 
         Returns a list for each of loss, accuracy, seconds and, with validation data, val_loss and
@@ -153,19 +167,21 @@ class Sequential:
         if validation_data is not None:
             if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
                 raise ValueError("validation_data must be a pair (images, labels)")
-            trained = self.input
-            if not self._position.steps:
-                trained = trained._fitted(images, self._backend)
-            held_out = self._examples(*validation_data, trained)
+            held_out = self._examples(*validation_data, self.input._fitted(images, self._backend))
 
         def validate() -> dict[str, float]:
             scores = self._evaluate(*held_out)._asdict() if held_out else {}
             return {f"val_{name}": value for name, value in scores.items()}
 
+        with self._alone():
+            return Run(self, images, labels, recipe).train(epochs, validate, callback, verbose)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
         if not self._fitting.acquire(blocking=False):
             raise RuntimeError("this model is already being trained")
         try:
-            return Run(self, images, labels, recipe).train(epochs, validate, callback, verbose)
+            yield
         finally:
             self._fitting.release()
 
@@ -176,8 +192,9 @@ class Sequential:
             plan.native, self._params, x, plan.shapes[0], input.scale, input.offset
         )
         if not small:
-            return self._logits(self._images(x))
-        input._check(x, small[1], small[2], self._position.steps > 0)
+            logits = self._logits(self._images(x))
+            return logits if on_gpu(x) else to_host(logits)
+        input._check(x, small[1], small[2])
         return small[0]
 
     def predict(self, x: Any) -> Array:
@@ -188,7 +205,7 @@ class Sequential:
     def predict_proba(self, x: Any) -> Array:
         """The softmax of the logits, (N, classes)."""
         logits = self.logits(x)
-        odds: Array = self._backend.xp.exp(logits - logits.max(1, keepdims=True))
+        odds: Array = np.exp(logits - logits.max(1, keepdims=True))
         odds /= odds.sum(1, keepdims=True)
         return odds
 
@@ -206,7 +223,7 @@ class Sequential:
             self.recipe.loss, self._logits(images, self.seed), labels
         )
         gradient = self._backend.backward(self._plan, self._params, images, self.seed, dout, None)
-        return loss, self._unpacked(gradient)
+        return loss / len(labels), self._unpacked(gradient)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, with PyTorch's keys and shapes."""
@@ -220,9 +237,12 @@ class Sequential:
 
     def save(self, path: _files.PathLike) -> None:
         """Writes all that `pylenet.load` needs to predict, or to train on exactly."""
-        _files.write(path, *self.__getstate__())
+        _files.write(path, *self._contents())
 
-    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Array]]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (*self._contents(), self.device)
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         description = {
             "layers": self.layers,
             "input_shape": self.input_shape,
@@ -237,42 +257,48 @@ class Sequential:
             tensors |= {f"optimizer.{name}.{k}": v for k, v in self._unpacked(row).items()}
         return description, tensors
 
-    def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Array]]) -> None:
-        description, tensors = saved
+    def _fill(self, description: dict[str, Any], tensors: dict[str, Array], device: str) -> None:
         self._plan = _classifier_plan(description["layers"], description["input_shape"])
         names = tuple(description["optimizer_state"])
+        if len(set(names)) != len(names) or len(names) > 2:
+            raise ValueError("its optimiser state is damaged")
         prefixes = ["", *(f"optimizer.{name}." for name in names)]
         tensors = _checked_weights(self._plan, tensors, prefixes)  # before anything is allocated
-        self._start(description["seed"], description["input"], description["recipe"], "cpu")
+        self._start(description["seed"], description["input"], description["recipe"], device)
         self._position = instance("position", description["position"], Position, "Position()")
         self._new_state(names)
         for prefix, row in zip(prefixes, [self._params, *self._state_rows().values()], strict=True):
             row[...] = self._packed(tensors, prefix)
 
     def _images(self, x: Any) -> Images:
-        return self.input._prepare(x, self._plan.shapes[0], self._backend, self._position.steps > 0)
+        return self.input._prepare(x, self._plan.shapes[0], self._backend)
 
     def _examples(self, x: Any, y: Any, input: Input | None = None) -> tuple[Images, Array]:
-        images = (
-            input._prepare(x, self.input_shape, self._backend, True) if input else self._images(x)
-        )
+        backend_of(x=x, y=y)
+        images = (input or self.input)._prepare(x, self.input_shape, self._backend)
         return images, _arrays.labels(y, len(images.pixels), self._plan.outputs, self._backend)
 
+    def _pieces(self, images: Images) -> Iterator[tuple[slice, Images]]:
+        """Cuts a batch so that no native call outlasts Ctrl-C or needs much memory."""
+        step = max(min(_CALL_COST // self._plan.cost, _CALL_OUTPUTS // self._plan.outputs), 2)
+        step -= step % 32 if step > 32 else 0
+        for start in range(0, len(images.pixels), step):
+            piece = slice(start, start + step)
+            yield piece, images._replace(pixels=images.pixels[piece])
+
     def _logits(self, images: Images, seed: int | None = None) -> Array:
-        plan, backend, count = self._plan, self._backend, len(images.pixels)
-        out: Array = backend.xp.empty((count, plan.outputs), np.float32)
-        if count * plan.cost <= _CALL_COST or seed is not None:
-            backend.forward(plan, self._params, images, seed, out)
-            return out
-        step = max(_CALL_COST // plan.cost // 64, 1) * 64
-        for i in range(0, count, step):
-            part = images._replace(pixels=images.pixels[i : i + step])
-            backend.forward(plan, self._params, part, None, out[i : i + step])
+        out = self._backend.empty((len(images.pixels), self._plan.outputs))
+        for piece, part in self._pieces(images) if seed is None else [(slice(None), images)]:
+            self._backend.forward(self._plan, self._params, part, seed, out[piece])
         return out
 
-    def _evaluate(self, images: Images, labels: Array) -> Evaluation:
-        loss = self.recipe.loss.for_evaluation()
-        return Evaluation(*self._backend.score(loss, self._logits(images), labels)[:2])
+    def _evaluate(self, images: Images, labels: Array, loss: Loss | None = None) -> Evaluation:
+        loss = (loss or self.recipe.loss).for_evaluation()
+        totals = [
+            self._backend.score(loss, self._logits(part), labels[piece])[:2]
+            for piece, part in self._pieces(images)
+        ]
+        return Evaluation(*(sum(column) / len(labels) for column in zip(*totals, strict=True)))
 
     def _new_state(self, names: tuple[str, ...]) -> None:
         """Gives the optimiser these arrays, all zero."""
@@ -289,24 +315,31 @@ class Sequential:
         return self._backend.to_device(flat)
 
     def _unpacked(self, flat: Array) -> dict[str, Array]:
-        return {k: v.copy() for k, v in self._plan.views(self._backend.to_host(flat)).items()}
+        return {k: v.copy() for k, v in self._plan.views(to_host(flat)).items()}
 
 
 def load(path: _files.PathLike) -> Sequential:
     """Opens a file written by `Sequential.save`."""
-    model = Sequential.__new__(Sequential)
+    _files.check_path(path)
     try:
-        model.__setstate__(_files.read(path))
+        return _restore(*_files.read(path), "cpu")
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"cannot load {path}: its contents are damaged ({error!r})") from None
+
+
+def _restore(description: dict[str, Any], tensors: dict[str, Array], device: str) -> Sequential:
+    model = Sequential.__new__(Sequential)
+    model._fill(description, tensors, device)
     return model
 
 
 def _classifier_plan(layers: Iterable[Layer], input_shape: Shape) -> Plan:
     if not isinstance(input_shape, tuple | list) or not 1 <= len(input_shape) <= 3:
         raise ValueError(f"input_shape must be (channels, height, width), not {input_shape!r}")
+    if not isinstance(layers, Iterable):
+        raise ValueError(f"layers must be a list of layers, not {layers!r}")
     plan = Plan(tuple(layers), (1, *input_shape) if len(input_shape) == 2 else tuple(input_shape))
     if plan.shapes[-1][0] != plan.outputs:
         raise ValueError(
@@ -328,7 +361,9 @@ def _checked_weights(
         raise ValueError(
             f"the weights do not fit the layers: missing {missing}, unexpected {extra}"
         )
-    arrays = {key: _arrays.contiguous(_arrays.numeric(key, weights[key])) for key in shapes}
+    arrays = {
+        key: _arrays.contiguous(to_host(_arrays.numeric(key, weights[key]))) for key in shapes
+    }
     for key, array in arrays.items():
         if array.shape != shapes[key]:
             raise ValueError(f"{key} has shape {array.shape}, but its layer needs {shapes[key]}")

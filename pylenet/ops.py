@@ -1,5 +1,7 @@
 """Single kernels on NCHW arrays, computed in float32.
 
+NumPy arrays run on the CPU. CuPy arrays, and other GPU arrays through DLPack, run on CuPy's current
+stream and give CuPy arrays.
 Each `NAME_backward` takes the forward call's arrays, then `dout`, then its options.
 `pylenet.reference` has the same functions in plain NumPy.
 """
@@ -7,9 +9,11 @@ Each `NAME_backward` takes the forward call's arrays, then `dout`, then its opti
 import functools
 from typing import Any
 
+import numpy as np
+
 from . import _arrays
 from . import layers as nn
-from ._backend import CPU, Backend, Images
+from ._backend import Images, backend_of
 from ._plan import Plan, padded
 from ._settings import instance, whole
 from ._types import Array, Pair, Shape
@@ -130,7 +134,7 @@ def dropout_backward(a: Any, dout: Any, p: float, seed: int) -> Array:
 
 def softmax_cross_entropy(logits: Any, labels: Any, label_smoothing: float = 0.0) -> float:
     """The mean loss of logits (N, classes) against class numbers (N,)."""
-    return _score(logits, labels, label_smoothing)[0]
+    return _score(logits, labels, label_smoothing)[0] / len(logits)
 
 
 def softmax_cross_entropy_backward(logits: Any, labels: Any, label_smoothing: float = 0.0) -> Array:
@@ -142,8 +146,8 @@ def update(
 ) -> tuple[Array, dict[str, Array]]:
     """One step, counted from zero. Returns the new weights, and the state for the next step."""
     rule = instance("optimizer", optimizer, Optimizer, "optim.Adam()")._rule()
-    if state and tuple(state) != rule.state:
-        raise ValueError(f"state must hold {rule.state}, not {tuple(state)}")
+    if state is not None and not (isinstance(state, dict) and set(state) in (set(), {*rule.state})):
+        raise ValueError(f"state must be None, or a dict of {rule.state} from the last step")
     call = _Call(w=w, dw=dw, **(state or {}))
     backend, w = call.backend, call.arrays["w"]
     names, size = ("w", "dw", *rule.state), padded(w.size)
@@ -151,7 +155,7 @@ def update(
     rows = {n: flat[i * size :][: w.size].reshape(w.shape) for i, n in enumerate(names)}
     for name in call.arrays:
         rows[name][...] = call.shaped(name, w.shape)
-    rates = backend.to_device(rule.rates(CPU.xp.array([optimizer.lr]), whole("step", step, 0)))
+    rates = backend.to_device(rule.rates(np.array([optimizer.lr]), whole("step", step, 0)))
     backend.update(rule, rates, flat[size : 2 * size], flat[:size], flat[2 * size :])
     return rows["w"], {name: rows[name] for name in rule.state}
 
@@ -167,6 +171,7 @@ def _dense(call: "_Call") -> nn.Layer:
 
 
 def _score(logits: Any, labels: Any, smoothing: float) -> tuple[float, float, Array]:
+    backend_of(logits=logits, labels=labels)
     call = _Call(logits=logits)
     logits = call.ranked("logits", "(N, classes)")
     whole("the number of classes", logits.shape[1], 1, 2**24)
@@ -178,12 +183,10 @@ class _Call:
     """The arrays of one call, checked, and a one-layer network to run them through."""
 
     def __init__(self, **given: Any) -> None:
-        self.backend: Backend = CPU
-        self.arrays = {
-            name: _arrays.contiguous(_arrays.numeric(name, value))
-            for name, value in given.items()
-            if value is not None or name != "b"
-        }
+        if given.get("b", ...) is None:
+            del given["b"]
+        self.backend = backend_of(**given)
+        self.arrays = {k: _arrays.contiguous(_arrays.numeric(k, v)) for k, v in given.items()}
 
     def ranked(self, name: str, form: str) -> Array:
         array = self.arrays[name]
@@ -199,13 +202,13 @@ class _Call:
 
     def forward(self, layer: nn.Layer, seed: int | None = None) -> Array:
         a, plan, params = self._network(layer)
-        out: Array = self.backend.xp.empty((len(a), *plan.shapes[1]), a.dtype)
+        out = self.backend.empty((len(a), *plan.shapes[1]))
         self.backend.forward(plan, params, Images(a), seed, out)
         return out
 
     def backward(self, layer: nn.Layer, seed: int = 0) -> tuple[Array, ...]:
         a, plan, params = self._network(layer)
-        dout, da = self.shaped("dout", (len(a), *plan.shapes[1])), self.backend.xp.empty_like(a)
+        dout, da = self.shaped("dout", (len(a), *plan.shapes[1])), self.backend.empty(a.shape)
         gradient = self.backend.backward(plan, params, Images(a), seed, dout, da)
         return da, *(view.copy() for view in plan.views(gradient).values())
 
@@ -213,7 +216,7 @@ class _Call:
         """The activation of `a`, or the gradient of `a` if there is a `dout`."""
         a, backend = self.arrays["a"], self.backend
         dout = self.shaped("dout", a.shape) if "dout" in self.arrays else None
-        out: Array = backend.xp.empty_like(a)
+        out = backend.empty(a.shape)
         split = a.size // _ROW * _ROW
         for part, row in (slice(split), _ROW), (slice(split, None), a.size - split):
             values, result = a.reshape(-1)[part], out.reshape(-1)[part]

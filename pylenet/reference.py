@@ -1,7 +1,7 @@
 """Every kernel in plain float64 NumPy: the truth that the fast ones are checked against.
 
 The functions match `pylenet.ops`. Each `NAME_backward` takes the forward call's arrays, then
-`dout`, the gradient of the loss with respect to the output.
+`dout`, the gradient of the loss with respect to the output. Given CuPy arrays, they run on CuPy.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from .losses import CrossEntropy, Loss
 
 
 def _f64(a: Any) -> Any:
-    return np.asanyarray(a, np.float64)
+    return a.astype(np.float64, copy=False) if hasattr(a, "astype") else np.asarray(a, np.float64)
 
 
 def _pair(n: int | Pair) -> Pair:
@@ -155,17 +155,17 @@ def _scramble(x: Any) -> Any:
     return x ^ x >> 16
 
 
-def _uniform(count: int, seed: int, step: int, stream: int) -> Any:
-    """`count` numbers in [0, 1), with 24 bits each."""
+def _uniform(like: Any, seed: int, step: int, stream: int) -> Any:
+    """A number in [0, 1), of 24 bits, for each value of `like`."""
     high, low = divmod(_mix(_mix(_mix(seed) + step) + stream), 2**32)
-    places = np.arange(count, dtype=np.uint32)
+    places = np.arange(like.size, dtype=np.uint32, like=like).reshape(like.shape)
     return (_scramble(_scramble(places ^ np.uint32(low)) + np.uint32(high)) >> 8) / 2**24
 
 
 def dropout(a: Any, p: float, seed: int, step: int = 0, layer: int = 0) -> Any:
     a = _f64(a)
     threshold = int(np.float32(p) * 2**24) / 2**24
-    return a * (_uniform(a.size, seed, step, layer).reshape(a.shape) >= threshold) / (1 - p)
+    return a * (_uniform(a, seed, step, layer) >= threshold) / (1 - p)
 
 
 def dropout_backward(a: Any, dout: Any, p: float, seed: int, step: int = 0, layer: int = 0) -> Any:
@@ -181,10 +181,8 @@ def _log_softmax(logits: Any) -> Any:
 
 
 def _targets(logits: Any, labels: Any, smoothing: float) -> Any:
-    classes = np.shape(logits)[1]
-    return (np.arange(classes) == np.reshape(labels, (-1, 1))) * (
-        1 - smoothing
-    ) + smoothing / classes
+    classes = np.arange(np.shape(logits)[1], like=_f64(logits))
+    return (classes == _f64(labels).reshape(-1, 1)) * (1 - smoothing) + smoothing / len(classes)
 
 
 def softmax_cross_entropy(logits: Any, labels: Any, label_smoothing: float = 0.0) -> float:

@@ -34,6 +34,7 @@ def info() -> dict[str, Any]:
         "isa": core.isa(),
         "available_isas": core.available_isas(),
         "threads": core.thread_count(),
+        "cuda_built": bool(list(Path(core.__file__).parent.glob("_cuda.*"))),
     }
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._backend import Epoch, Images
+from ._backend import Epoch, Images, to_host
 from ._native import core
 from ._settings import Setting, instance, whole
 from ._types import Array
@@ -26,10 +26,11 @@ History = dict[str, list[float]]
 Callback = Callable[[int, dict[str, float]], object]
 
 _SLICE_SECONDS = 0.05  # between returns to Python, which is where Ctrl-C is noticed
+_BLOWN_UP = 1000  # times the loss at the start
 
 
 class DivergenceError(FloatingPointError, ValueError):
-    """Training reached NaN or infinity. The model is back as it was before that epoch."""
+    """Training blew up. The model is back as it was before that epoch."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Position(Setting):
     optimizer_steps: int = 0  # since the optimiser's state was new
     run_steps: int = 0  # in the latest run, which is what a schedule spans
     run_epochs: int = 0  # that the latest run was meant to last
-    run_data: int = 0  # a checksum of that run's labels
+    run_data: int = 0  # a checksum of that run's labels and a few of its images
 
     def __post_init__(self) -> None:
         self._set(**{name: whole(name, value, 0, 2**62) for name, value in vars(self).items()})
@@ -87,7 +88,14 @@ class Run:
         self.rule = recipe.optimizer._rule()
         self.gradient = model._backend.zeros(model._plan.size)
         self.spare = self.gradient[:0]  # the weights and state from before this epoch
-        self.data = zlib.crc32(model._backend.to_host(labels).data)
+        few = slice(None, None, -(-len(labels) // min(self.batch, 16)))
+        self.probe = images._replace(pixels=images.pixels[few].copy()), labels[few].copy()
+        self.data = zlib.crc32(to_host(labels).data, zlib.crc32(to_host(self.probe[0].pixels).data))
+        self.worst_loss = _BLOWN_UP * max(1.0, self._probe_loss())
+
+    def _probe_loss(self) -> float:
+        """The loss on a few images. Nothing else sees what an epoch's last update did."""
+        return self.model._evaluate(*self.probe, self.recipe.loss).loss
 
     def train(
         self,
@@ -122,7 +130,8 @@ class Run:
             if verbose:
                 figures = (f"{name} {value:.4f}" for name, value in metrics.items())
                 print(title, *figures, sep="  ", file=sys.stderr)
-            if callback and callback(epoch + 1, metrics):
+            answer = callback(epoch + 1, metrics) if callback else None
+            if answer is True or answer is np.True_:
                 break
             # The callback may have loaded other weights, which does not restart the schedule.
             self.start = dataclasses.replace(
@@ -155,8 +164,7 @@ class Run:
         if model._state_names != self.rule.state or not start.optimizer_steps:
             model._new_state(self.rule.state)
             start = dataclasses.replace(start, optimizer_steps=0)
-        if not start.steps:
-            model.input = model.input._fitted(self.images, backend)
+        model.input = model.input._fitted(self.images, backend)
         model.recipe = self.recipe
 
         skipped = start.run_steps % self.steps_per_epoch  # done before an interruption
@@ -170,14 +178,14 @@ class Run:
             done = self.steps_per_epoch if progress[0] == count else int(progress[0]) // self.batch
             model._position = start.after(done - skipped)
             ends = [backend.extent(a)[0] for a in (model._params, model._state) if a.size]
-            if not math.isfinite(progress[1] + sum(ends)):
+            loss = float(progress[1] / max(progress[0] - skipped * self.batch, 1))
+            if math.isnan(sum(ends)) or not loss + self._probe_loss() < self.worst_loss:
                 raise DivergenceError(
-                    f"training diverged in {title}: the loss or the weights became NaN or "
-                    f"infinite. The model is back as it was before that epoch; try a lower "
-                    f"learning rate than {self.recipe.optimizer.lr:g}"
+                    f"training diverged in {title}: the loss or the weights blew up. The model is "
+                    "back as it was before that epoch; try a lower learning rate than "
+                    f"{self.recipe.optimizer.lr:g}"
                 )
-        seen = count - skipped * self.batch
-        return {"loss": float(progress[1] / seen), "accuracy": float(progress[2] / seen)}
+        return {"loss": loss, "accuracy": float(progress[2] / (count - skipped * self.batch))}
 
     def _describe(self, start: Position, skipped: int) -> Epoch:
         model, recipe = self.model, self.recipe

@@ -1,10 +1,16 @@
 """Fixtures: each target that kernels run on, and the data sets."""
 
+import contextlib
 import os
+import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import pylenet
+
+GPUS = ["cuda-emulated", "cuda-emulated-reversed", "cuda-gpu"]
 
 
 @pytest.fixture(autouse=True)
@@ -21,17 +27,54 @@ def isa(request):
     return request.param
 
 
-class Target:
-    """Where a parity test runs. `ops` takes and returns NumPy arrays."""
+class DeviceOps:
+    """`pylenet.ops` on the GPU, taking and returning NumPy arrays."""
 
-    def __init__(self, device, ops):
-        self.device, self.ops = device, ops
+    def __getattr__(self, name):
+        cupy = sys.modules["cupy"]
+
+        def move(value, kind, f):
+            if isinstance(value, dict):
+                return {key: move(item, kind, f) for key, item in value.items()}
+            if isinstance(value, tuple):
+                return tuple(move(item, kind, f) for item in value)
+            assert not isinstance(value, np.ndarray) or kind is np.ndarray
+            return f(value) if isinstance(value, kind) else value
+
+        def call(*arguments, **options):
+            out = getattr(pylenet.ops, name)(*move(arguments, np.ndarray, cupy.asarray), **options)
+            return move(out, cupy.ndarray, cupy.ndarray.get)
+
+        return call
 
 
-@pytest.fixture(params=pylenet.info()["available_isas"])
+def _enter_gpu(name):
+    if name != "cuda-gpu":
+        emulator = pytest.importorskip("emulator", reason='the emulator needs ".[test]"')
+        return emulator.emulated(reverse=name.endswith("reversed"))
+    try:
+        pylenet.models.lenet5(device="cuda")
+    except pylenet.DeviceError as error:
+        pytest.skip(f"no GPU: {error}")
+    return contextlib.nullcontext()
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    """Makes device="cuda" the emulator, in each order of its fibers, and then a real GPU."""
+    with _enter_gpu(request.param):
+        yield sys.modules["cupy"]
+
+
+@pytest.fixture(params=pylenet.info()["available_isas"] + GPUS)
 def target(request):
-    pylenet.set_isa(request.param)
-    return Target("cpu", pylenet.ops)
+    """Where a parity test runs: its `device`, and `ops` that take and return NumPy arrays."""
+    if request.param in GPUS:
+        with _enter_gpu(request.param):
+            yield SimpleNamespace(device="cuda", ops=DeviceOps())
+    else:
+        pylenet.set_isa(request.param)
+        yield SimpleNamespace(device="cpu", ops=pylenet.ops)
 
 
 @pytest.fixture(scope="session")

@@ -73,6 +73,14 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     assert_same_weights(pylenet.load(path), lenet5(seed=0))
 
 
+def test_only_a_regular_file_is_replaced(path):
+    os.mkfifo(path)
+    for target in path, f"{path.parent}/new/", path.parent:
+        with pytest.raises(OSError, match="not a regular file"):
+            lenet5().save(target)
+    assert path.is_fifo()
+
+
 def test_truncated_and_foreign_files(path):
     lenet5().save(path)
     whole = path.read_bytes()
@@ -80,6 +88,9 @@ def test_truncated_and_foreign_files(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=r"model\.safetensors: it is truncated, or not"):
             pylenet.load(path)
+    path.write_bytes(whole[:-900] + bytes(400) + whole[-500:])
+    with pytest.raises(ValueError, match="checksum"):
+        pylenet.load(path)
     safetensors.numpy.save_file({"w": np.ones(3)}, path)
     with pytest.raises(ValueError, match="not a pylenet model"):
         pylenet.load(path)
@@ -96,6 +107,7 @@ def test_truncated_and_foreign_files(path):
         (lambda d, t: d["layers"][0].update(colour=1), "damaged"),
         (lambda d, t: d["layers"][7].update(out_features=10**5), r"7\.weight has shape"),
         (lambda d, t: d["position"].update(steps=-1), "steps"),
+        (lambda d, t: d.update(optimizer_state=["mean"] * 10**5), "state is damaged"),
         (lambda d, t: t.pop("0.bias"), r"missing \['0\.bias'\]"),
         (lambda d, t: t["0.bias"].fill(np.nan), r"0\.bias .* NaN"),
     ],
@@ -106,6 +118,7 @@ def test_damaged_contents(path, spoil, message):
         description = json.loads(file.metadata()["pylenet"])
     tensors = {key: value.copy() for key, value in safetensors.numpy.load_file(path).items()}
     spoil(description, tensors)
+    description["crc32"] = pylenet._files._checksum(tensors)
     safetensors.numpy.save_file(tensors, path, {"pylenet": json.dumps(description)})
     with pytest.raises(ValueError, match=message):
         pylenet.load(path)

@@ -161,6 +161,10 @@ def test_a_model_expects_the_scale_it_was_trained_on(digits, trained):
     ):
         with pytest.raises(ValueError, match="normalise them as the training images"):
             model.predict(images[:1])
+    other.load_state_dict(other.state_dict())
+    for model, images in (other, np.maximum(x[:1], 9)), (trained, x // 16):
+        with pytest.raises(ValueError, match="wrong scale"):
+            model.predict(images)
     other.input = dataclasses.replace(other.input, range=None)
     assert other.predict(x).shape == (300,)
 
@@ -168,7 +172,7 @@ def test_a_model_expects_the_scale_it_was_trained_on(digits, trained):
 def test_blank_faint_and_noisy_images_are_not_refused(digits, trained):
     x = digits[0]
     noise = np.random.default_rng(0).normal(0, 0.5, x.shape)
-    for images in x * 0, x // 20, 255 - x, x > 0, x / 255 + noise:
+    for images in x * 0, x[:3] // 20, 255 - x, x > 0, x / 255 + noise:
         assert np.isfinite(trained.logits(images)).all()
 
 
@@ -192,6 +196,9 @@ def network(*layers, shape=(1, 8, 8)):
         (network(nn.Dense(2**20), shape=(2**20,)), "limit"),
         (network(nn.Flatten(), shape=(1, 2**20, 2**20)), "limit"),
         (network(nn.Flatten(), shape=(1, 0, 3)), "whole number"),
+        (lambda: pylenet.Sequential(nn.ReLU()), "list of layers"),
+        (lambda: pylenet.load(None), "file name"),
+        (lambda: ops.update(optim.Adam(), A, A, state=A), "state must"),
         (lambda: nn.Conv2d(0, 3), "out_channels"),
         (lambda: nn.Conv2d(1, 3, stride=0), "stride"),
         (lambda: nn.Conv2d(1, 3, padding="same"), "padding"),

@@ -89,6 +89,10 @@ def test_activations(target, name):
     check(target, name, np.round(normal(rng, 2, 3, 4, 5)))  # zeros
 
 
+def test_a_saturated_sigmoid_has_an_accurate_slope(target):
+    check(target, "sigmoid", normal(np.random.default_rng(0), 100) + 12)
+
+
 @pytest.mark.parametrize("name", ["tanh", "sigmoid"])
 def test_squashing_is_accurate_everywhere(target, name):
     x = np.geomspace(1e-20, 3e38, 4000).astype(np.float32)
@@ -118,7 +122,14 @@ def test_dropout(target):
 @pytest.mark.parametrize("smoothing", [0, 0.1])
 def test_cross_entropy(target, smoothing):
     rng = np.random.default_rng(0)
-    for images, classes, scale in [(5, 2, 1), (1, 10, 1), (17, 100, 3), (1100, 10, 1), (9, 5, 1e4)]:
+    for images, classes, scale in [
+        (5, 2, 1),
+        (1, 10, 1),
+        (17, 100, 3),
+        (1100, 10, 1),
+        (9, 5, 1e4),
+        (2, 10**5, 1),
+    ]:
         arguments = (
             normal(rng, images, classes) * scale,
             rng.integers(0, classes, images),

@@ -43,9 +43,9 @@ def test_predictions_agree_with_each_other(sample):
 
 def test_a_long_prediction_is_made_in_pieces(digits, monkeypatch):
     model = plain_lenet()
-    whole = model.logits(digits[0])
-    monkeypatch.setattr(pylenet.model, "_CALL_COST", 1)
-    assert_close(model.logits(digits[0]), whole)
+    whole = model.logits(digits[0]), tuple(model.evaluate(*digits))
+    monkeypatch.setattr(pylenet.model, "_CALL_OUTPUTS", 70)
+    assert_close((model.logits(digits[0]), tuple(model.evaluate(*digits))), whole)
 
 
 def test_history_validation_and_callback(digits, capsys):
@@ -126,13 +126,23 @@ def test_initial_weights(init, bound):
     assert weights["7.bias"].any() == (init == "torch")
 
 
-@pytest.mark.parametrize("rate", [1e30, 3e38 / 2])
-def test_a_diverging_run_stops_and_is_undone(digits, rate):
+def test_only_true_stops_training(digits):
+    assert len(plain_lenet().fit(*digits, 3, callback=lambda *_: 12, verbose=False)["loss"]) == 3
+
+
+def test_a_stopped_run_is_not_resumed_on_other_images(digits):
+    model = plain_lenet()
+    model.fit(*digits, 5, callback=lambda *_: True, verbose=False)
+    assert len(model.fit(digits[0][:, ::-1], digits[1], verbose=False)["loss"]) == 1
+
+
+@pytest.mark.parametrize(("rate", "batch"), [(1e3, 64), (1e30, 64), (1e38, 64), (1e10, 300)])
+def test_a_diverging_run_stops_and_is_undone(digits, rate, batch):
     model, untouched = plain_lenet("relu"), plain_lenet("relu")
     for each in model, untouched:
         each.fit(*digits, verbose=False)
     with pytest.raises(pylenet.DivergenceError, match="diverged in epoch 1/3"):
-        model.fit(*digits, epochs=3, optimizer=optim.SGD(rate), verbose=False)
+        model.fit(*digits, 3, batch, optimizer=optim.SGD(rate), verbose=False)
     for each in model, untouched:
         each.fit(*digits, verbose=False)
     assert_same_weights(model, untouched)

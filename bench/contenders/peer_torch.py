@@ -25,7 +25,7 @@ def kernel(kernel: Kernel, options: Options) -> Iterator[Contender]:
     layouts = list(LAYOUTS) if kernel.arrays[0].ndim == 4 else ["NCHW"]
     for threads, layout in product(options.thread_choices, layouts):
         tensors = [_tensor(array, layout) for array in kernel.arrays]
-        call = _kernel_call(kernel.function, *tensors, **kernel.keywords)
+        call = kernel_call(kernel.function, *tensors, **kernel.keywords)
         fields = {"result": None} if "dropout" in kernel.function else {}  # its own random mask
         prepare = partial(torch.set_num_threads, threads)
         yield Contender.calling(f"threads={threads}, {layout}", call, prepare=prepare, **fields)
@@ -68,14 +68,18 @@ def _networks(
     """For each setting: its name, its `prepare`, a new copy of the model, and the layout."""
     modes = ["eager", "compiled"] if options.compile else ["eager"]
     for mode, threads, layout in product(modes, options.thread_choices, LAYOUTS):
-        network = nn.Sequential(*map(_module, model.layers, model.shapes))
-        network.load_state_dict({key: torch.tensor(w) for key, w in model.state_dict().items()})
-        network.to(memory_format=LAYOUTS[layout])
+        network = translate(model).to(memory_format=LAYOUTS[layout])
         if mode == "compiled":
             torch._dynamo.config.recompile_limit = 256  # beyond it, a network quietly runs eagerly
             network = torch.compile(network, dynamic=False)
         prepare = partial(torch.set_num_threads, threads)
         yield f"threads={threads}, {layout}, {mode}", prepare, network, layout
+
+
+def translate(model: Sequential) -> nn.Module:
+    network = nn.Sequential(*map(_module, model.layers, model.shapes))
+    network.load_state_dict({key: torch.tensor(w) for key, w in model.state_dict().items()})
+    return network
 
 
 def _module(layer: Any, input_shape: tuple[int, ...]) -> nn.Module:
@@ -96,7 +100,7 @@ def _module(layer: Any, input_shape: tuple[int, ...]) -> nn.Module:
     raise NotImplementedError(f"no PyTorch form of {layer}")
 
 
-def _kernel_call(
+def kernel_call(
     name: str, a: torch.Tensor, *rest: torch.Tensor, padding: int = 0, p: float = 0, seed: int = 0
 ) -> Callable[[], Any]:
     """A backward kernel is called without autograd, and given what its forward pass would save."""

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 
 #include "common/plan.h"
@@ -19,7 +20,11 @@ struct Math<float> {
   static PYLENET_INLINE float log(float x) { return logf(x); }
   // The float whose exponent field holds the low bits of x's mantissa.
   static PYLENET_INLINE float mantissa_to_exponent(float x) {
-    return __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, x) << 23);
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits <<= 23;
+    memcpy(&x, &bits, sizeof bits);
+    return x;
   }
 };
 
@@ -75,8 +80,8 @@ PYLENET_INLINE Activated<T> activate(T x, float leak) {
     const T y = hyperbolic_tangent(x);
     return {y, 1.0f - y * y};
   } else if constexpr (A == Activation::sigmoid) {
-    const T y = 1.0f / (1.0f + exponential(-x));
-    return {y, y - y * y};
+    const T e = exponential(-x), y = 1.0f / (1.0f + e);
+    return {y, e * y * y};
   } else {
     return {x, one};
   }
@@ -136,12 +141,16 @@ PYLENET_INLINE Scored<T> score(const Loss& loss, const T* logits, int classes, T
   const T other = splat<T>(loss.smoothing / float(classes));
   const T own = other + (1.0f - loss.smoothing);
   T total = {}, expected = {};
-  for (int i = 0; i < classes; ++i) {
-    const T shifted = logits[i] - top;
-    const T target = label == float(i) ? own : other;
-    expected += target > 0.0f ? target * shifted : T{};
-    gradient[i] = exponential(shifted);
-    total += gradient[i];
+  for (int start = 0; start < classes; start += 256) {  // one long float sum would drift
+    T part = {}, expected_part = {};
+    for (int i = start; i < lesser(start + 256, classes); ++i) {
+      const T shifted = logits[i] - top;
+      const T target = label == float(i) ? own : other;
+      expected_part += target > 0.0f ? target * shifted : T{};
+      gradient[i] = exponential(shifted);
+      part += gradient[i];
+    }
+    total += part, expected += expected_part;
   }
   for (int i = 0; i < classes; ++i) {
     gradient[i] = (gradient[i] / total - (label == float(i) ? own : other)) * weight;

@@ -56,6 +56,9 @@ struct Stage {
   int weights, pitch, biases, end;  // offsets in floats, and the distance between weight rows
 
   PYLENET_INLINE int parameters() const { return end - weights; }
+  PYLENET_INLINE Index padded_inputs() const {
+    return Index(in.maps) * (in.rows + 2 * padding.y) * (in.cols + 2 * padding.x);
+  }
 };
 
 struct Plan {
@@ -74,7 +77,7 @@ struct Plan {
       const double fan_in = s.op == Op::conv    ? double(s.kernel.y) * s.kernel.x * s.in.maps
                             : s.op == Op::dense ? s.in.size()
                                                 : 0;
-      cost += (fan_in + 8) * s.mid.size();
+      cost += (fan_in + 8) * s.mid.size() + double(s.padded_inputs());
     }
     return cost;
   }
@@ -138,6 +141,16 @@ struct Epoch {
   float* params;
   float* state;     // the optimiser's arrays, one after the other, each laid out like params
   float* gradient;  // working space, laid out like params
+
+  // All the images as one batch, in order, for a pass that updates nothing.
+  static PYLENET_INLINE Epoch of_one_batch(const float* params, const Images& images, Noise noise,
+                                           float* gradient) {
+    Epoch epoch = {};
+    epoch.images = images, epoch.batch = images.count;
+    epoch.seed = noise.seed, epoch.first_step = noise.step;
+    epoch.params = const_cast<float*>(params), epoch.gradient = gradient;
+    return epoch;
+  }
 
   PYLENET_INLINE Span span(int done, int most) const {
     const int earlier = done % batch, size = lesser(batch, images.count - (done - earlier));

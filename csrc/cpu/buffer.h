@@ -1,4 +1,4 @@
-// Aligned working memory that grows on demand and is reused from call to call.
+// Aligned working memory that is reused from call to call, unless it is far too large.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,8 @@ class Buffer {
  public:
   // The contents are unspecified.
   float* reserve(Index floats) {
-    if (floats > capacity_ || !data_ || (kExact && floats != capacity_)) {
+    const bool oversized = capacity_ > (kExact ? floats : greater<Index>(32 * floats, 1 << 24));
+    if (floats > capacity_ || !data_ || oversized) {
       data_.reset();
       data_.reset(static_cast<float*>(::operator new(floats * sizeof(float), kAlignment)));
       capacity_ = floats;

@@ -23,8 +23,10 @@ class Tasks {
   Tasks(const Plan& plan, const Kernels& kernels, int images)
       : lanes_(kernels.lanes), images_(images) {
     // Packing pays where there are weights to share, and while a group's maps are not huge.
-    Index values = plan.inputs();
-    for (int i = 0; i < plan.count; ++i) values += plan.stages[i].mid.size();
+    Index values = 0;
+    for (int i = 0; i < plan.count; ++i) {
+      values += plan.stages[i].padded_inputs() + plan.stages[i].mid.size();
+    }
     const bool pack = plan.parameters > 0 && values <= kMostPackedValues;
     packed_ = pack ? (images + (lanes_ - 1) / 2) / lanes_ : 0;
     const int singles = greater(images - packed_ * lanes_, 0);

@@ -28,9 +28,15 @@ class Round {
  public:
   Round(const Network& net, int batch)
       : net_(net), cost_(3 * net.plan.image_cost()), places_(net.plan.count) {
-    constexpr double kMostCost = 4e9;  // keeps a round short enough for Ctrl-C
-    const int affordable = int(lesser(kMostCost / cost_, 256.0));
-    size_ = lesser(batch, affordable >= 32 ? affordable / 32 * 32 : greater(affordable, 4));
+    constexpr double kMostCost = 4e9;          // keeps a round short enough for Ctrl-C
+    constexpr double kMostPartials = 1 << 24;  // floats
+    double partials = 1;
+    for (int i = 0; i < net.plan.count; ++i) {
+      if (net.plan.stages[i].op == Op::conv) partials += net.plan.stages[i].parameters();
+    }
+    const double roomy = greater(kMostPartials / partials * net.kernels.lanes, 32.0);
+    const int affordable = int(lesser(lesser(kMostCost / cost_, roomy), 256.0));
+    size_ = lesser(batch, affordable >= 32 ? affordable / 32 * 32 : greater(affordable, 2));
     int most_tasks = 0;
     for (int n = 1; n <= size_; ++n) {
       most_tasks = greater(most_tasks, Tasks(net.plan, net.kernels, n).count());
@@ -174,9 +180,8 @@ class Round {
     const Stage& s = net_.plan.stages[slice.stage];
     const Index start = start_of(slice);
     Block out = {to.gradient + start, s.pitch, slice.rows, slice.cols};
-    if (to.epoch && !to.add) {
-      out = {thread_memory(slice.rows * slice.cols), slice.cols, slice.rows, slice.cols};
-    }
+    alignas(64) float in_cache[kSliceFloats + kSliceRows * kSliceCols];
+    if (to.epoch && !to.add) out = {in_cache, slice.cols, slice.rows, slice.cols};
 
     if (s.op != Op::dense) {
       const Block partials = {memory_ + places_[slice.stage].partials, s.parameters(), tasks, 0};

@@ -90,6 +90,8 @@ def run_stage(stage: str, work: Path, emulate: bool) -> dict[str, Any]:
     try:
         succeeded, output = run(command(stage, work, emulate), work, LIMITS[stage])
         status = verdict(stage, succeeded, output)
+        if emulate and stage.endswith("check") and succeeded:
+            status, output = "skipped", "the sanitizer needs a GPU; its program ran without it"
     except FileNotFoundError as error:
         status, output = "skipped", str(error)
     print(f"{stage}: {status}", *[output[-3000:]] * (status != "passed"), sep="\n", flush=True)
@@ -156,11 +158,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as work:
         stages = {name: run_stage(name, Path(work), arguments.emulate) for name in LIMITS}
-    device = (
-        "Emulated on the CPU, with no sanitizer: times mean nothing"
-        if arguments.emulate
-        else device_name()
-    )
+    device = "Emulated on the CPU: times mean nothing" if arguments.emulate else device_name()
     print_table(stages, device)
     arguments.json.write_text(json.dumps({"device": device, "stages": stages}, indent=2) + "\n")
     return int(any(stage["status"] == "failed" for stage in stages.values()))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,12 @@ import pytest
 import pylenet
 
 GPUS = ["cuda-emulated", "cuda-emulated-reversed", "cuda-gpu"]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} x {reason}")
 
 
 @pytest.fixture(autouse=True)

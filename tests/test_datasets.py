@@ -1,5 +1,6 @@
-"""Data sets: the IDX reader, the sample, local files, and downloads from a loopback server."""
+"""Data sets: the readers, the sample, local files, and downloads from a loopback server."""
 
+import bz2
 import gzip
 import hashlib
 import os
@@ -19,13 +20,14 @@ import pytest
 
 from pylenet import datasets
 from pylenet.datasets import store
+from pylenet.datasets.files import IdxFile, UspsFile
 from pylenet.datasets.idx import read_idx
 from pylenet.datasets.make_sample import make_sample
-from pylenet.datasets.sources import NAMES, SOURCES, File, Source
+from pylenet.datasets.sources import NAMES, SOURCES, Source
 
 DATA = os.environ.get("PYLENET_DATA")
-MNIST = SOURCES["mnist"]
-full_data = pytest.mark.skipif(not DATA, reason="set PYLENET_DATA to a folder that holds mnist/")
+MNIST, USPS = SOURCES["mnist"], SOURCES["usps"]
+full_data = pytest.mark.skipif(not DATA, reason="set PYLENET_DATA to a folder that holds the sets")
 
 
 def header(*shape):
@@ -57,13 +59,41 @@ ARRAYS = [
 ]
 PUBLISHED = {name: gzip.compress(idx(values)) for name, values in zip(NAMES, ARRAYS, strict=True)}
 FILES = tuple(
-    File(name, values.shape, zlib.crc32(values), hashlib.sha256(PUBLISHED[name]).hexdigest())
+    IdxFile(name, values.shape, zlib.crc32(values), hashlib.sha256(PUBLISHED[name]).hexdigest())
     for name, values in zip(NAMES, ARRAYS, strict=True)
 )
 
 
-def is_stand_in(data):
-    return all(map(np.array_equal, flat(data), ARRAYS))
+# A stand-in for USPS. Each image has every grey once, and 128 is written as the value 0.
+GREYS = np.array([np.roll(np.arange(256), 50 * i) for i in range(5)], np.uint8).reshape(5, 16, 16)
+USPS_ARRAYS = [GREYS[:3], np.array([0, 9, 4]), GREYS[3:], np.array([9, 0])]
+
+
+def usps_text(x, y, libsvm):
+    text = ""
+    for values, digit in zip(np.where(x == 128, 0, x / 127.5 - 1), y, strict=True):
+        if libsvm:
+            fields = [digit + 1, *(f"{i}:{v:f}" for i, v in enumerate(values.flat, 1) if v)]
+        else:
+            fields = [f"{v:.4f}" for v in [digit, *values.flat]]
+        text += " ".join(map(str, fields)) + " \n"
+    return text.encode()
+
+
+LIBSVM = {"usps": usps_text(*USPS_ARRAYS[:2], True), "usps.t": usps_text(*USPS_ARRAYS[2:], True)}
+TEXT = {
+    "zip.train": usps_text(*USPS_ARRAYS[:2], False),
+    "zip.test": usps_text(*USPS_ARRAYS[2:], False),
+}
+USPS_PUBLISHED = {f"{name}.bz2": bz2.compress(data) for name, data in LIBSVM.items()}
+USPS_FILES = tuple(
+    UspsFile(file.name, file.text_name, count, f"md5:{hashlib.md5(data).hexdigest()}")
+    for file, count, data in zip(USPS.files, (3, 2), USPS_PUBLISHED.values(), strict=True)
+)
+
+
+def is_stand_in(data, arrays=ARRAYS):
+    return all(map(np.array_equal, flat(data), arrays))
 
 
 class Mirror(BaseHTTPRequestHandler):
@@ -72,7 +102,7 @@ class Mirror(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         _, mode, *_, name = self.path.split("/")
-        body = PUBLISHED[name]
+        body = (PUBLISHED | USPS_PUBLISHED)[name]
         if mode == "down":
             self.send_error(503)
         elif mode == "silent":
@@ -97,14 +127,15 @@ def server():
 
 @pytest.fixture(autouse=True)
 def site(server, tmp_path, monkeypatch):
-    """Makes "mnist" the stand-in, with private folders, so no test can reach a real host."""
+    """Makes each set its stand-in, with private folders, so no test can reach a real host."""
     url = f"http://127.0.0.1:{server.server_port}"
     server.requests = []
 
-    def mirrors(*modes, files=FILES):
-        monkeypatch.setitem(SOURCES, "mnist", Source(tuple(f"{url}/{m}/" for m in modes), files))
+    def mirrors(*modes, name="mnist", files=FILES):
+        monkeypatch.setitem(SOURCES, name, Source(tuple(f"{url}/{m}/" for m in modes), files))
 
     mirrors("good")
+    mirrors("good", name="usps", files=USPS_FILES)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache")
     monkeypatch.setenv("PYLENET_DATA", str(tmp_path / "own"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -124,9 +155,9 @@ def real_mnist(site, monkeypatch):
     monkeypatch.setenv("PYLENET_DATA", DATA)
 
 
-def assert_layout(data, sizes):
+def assert_layout(data, sizes, side=28):
     for (x, y), size in zip(data, sizes, strict=True):
-        assert (x.shape, x.dtype) == ((size, 28, 28), np.uint8)
+        assert (x.shape, x.dtype) == ((size, side, side), np.uint8)
         assert (y.shape, y.dtype) == ((size,), np.int64)
         assert x.flags.c_contiguous and x.flags.writeable and y.flags.writeable
 
@@ -213,7 +244,7 @@ def test_sample_does_not_import_the_downloader():
 
 @pytest.mark.parametrize("name", ["MNIST", "", None, ["mnist"]])
 def test_unknown_name_lists_the_known_ones(name):
-    with pytest.raises(ValueError, match="sample, mnist"):
+    with pytest.raises(ValueError, match="sample, mnist, usps"):
         datasets.load(name)
 
 
@@ -350,3 +381,82 @@ def test_sample_can_be_rebuilt(real_mnist, tmp_path):
     make_sample(tmp_path)
     for name in NAMES:
         assert np.array_equal(read_idx(tmp_path / name), read_idx(datasets.SAMPLE_FOLDER / name))
+
+
+@pytest.mark.parametrize("folder", ["own", "cache"])
+@pytest.mark.parametrize(
+    ("files", "suffix", "pack"),
+    [
+        (LIBSVM, ".bz2", bz2.compress),
+        (LIBSVM, ".bz2", bytes),
+        (LIBSVM, "", bytes.rstrip),
+        (TEXT, ".gz", gzip.compress),
+        (TEXT, ".gz", bytes),
+        (TEXT, "", lambda data: data.replace(b"\n", b"\r\n\r\n")),
+    ],
+)
+def test_usps_in_every_form(site, tmp_path, folder, files, suffix, pack):
+    write(tmp_path / folder / "usps", {name + suffix: pack(data) for name, data in files.items()})
+    data = datasets.load("usps")
+    assert_layout(data, (3, 2), 16)
+    assert is_stand_in(data, USPS_ARRAYS)
+    assert not site.requests
+
+
+def test_usps_absent_indices_are_zero(tmp_path):
+    write(tmp_path / "own" / "usps", LIBSVM | {"usps.t": b"1\n10 2:1.000001\n"})
+    x, y = datasets.load("usps")[1]
+    assert y.tolist() == [0, 9]
+    assert x[1, 0, 1] == 255 and np.count_nonzero(x != 128) == 1
+
+
+BAD_USPS = [
+    ("usps", b"", "line 1: truncated: ends after 0 of 3"),
+    ("usps", b"1\n" * 4, "line 4: holds more than the 3"),
+    ("usps", LIBSVM["usps"][:-14], "line 3: truncated"),
+    ("usps", b"1\n0 1:1\n", "line 2: label 0 .* 1 to 10"),
+    ("usps", b"1.5 1:1\n", "line 1: label 1.5"),
+    ("usps", b"1 0:1\n", "line 1: index 0 is outside"),
+    ("usps", b"1 257:1\n", "line 1: index 257 is outside"),
+    ("usps", b"1 2:1 2:1\n", "line 1: index 2 is repeated"),
+    ("usps", b"1 1:1:2 1\n", "line 1: expected index:value"),
+    ("usps", b"1 1:x\n", "line 1: expected index:value.*'x'"),
+    ("usps", b"1 1:nan\n", "line 1: value nan"),
+    ("usps.bz2", USPS_PUBLISHED["usps.bz2"][:50], "line 1: truncated or corrupt bz2"),
+    ("usps.bz2", b"BZh9" + bytes(50), "line 1: truncated or corrupt bz2"),
+    ("usps.bz2", bz2.compress(b"1" * 5_000_000), "line 1: longer than"),
+    ("usps.bz2", gzip.compress(b"1\n"), "line 1: not ASCII"),
+    ("zip.train", b"<html>", "line 1: could not convert.*html"),
+    ("zip.train", b"1 0 0\n", "line 1: has 2 values"),
+    ("zip.train", b"10" + b" 0" * 256, "line 1: label 10 .* 0 to 9"),
+    ("zip.train", b"1" + b" 255" * 256, "line 1: value 255"),
+    ("zip.train", b"\n" * 100, "line 7: too many blank"),
+    ("zip.train.gz", gzip.compress(TEXT["zip.train"])[:-8] + bytes(8), "line .*corrupt gzip"),
+]
+
+
+@pytest.mark.parametrize(("name", "data", "cause"), BAD_USPS, ids=[bad[2] for bad in BAD_USPS])
+def test_bad_usps_names_the_file_line_and_cause(site, tmp_path, name, data, cause):
+    write(tmp_path / "own" / "usps", {name: data})
+    with pytest.raises(ValueError, match=cause) as caught:
+        datasets.load("usps")
+    assert str(caught.value).startswith(f"{tmp_path / 'own' / 'usps' / name}: line")
+    assert not site.requests
+
+
+def test_usps_download_is_verified_and_supersedes_a_bad_copy(site, tmp_path, monkeypatch):
+    write(tmp_path / "cache" / "usps", {"zip.train": b"bad"})
+    monkeypatch.setenv("PYLENET_MIRROR", f"{site.url}/wrong {site.url}/good")
+    for _ in range(2):
+        assert is_stand_in(datasets.load("usps"), USPS_ARRAYS)
+    assert site.requests == ["/wrong/usps/usps.bz2", "/good/usps/usps.bz2", "/good/usps/usps.t.bz2"]
+
+
+@full_data
+def test_full_usps(site, monkeypatch):
+    site.mirrors("down", name="usps", files=USPS.files)
+    monkeypatch.setenv("PYLENET_DATA", DATA)
+    data = datasets.load("usps")
+    assert_layout(data, (7291, 2007), 16)
+    assert np.bincount(data[1][1]).tolist() == [359, 264, 198, 166, 200, 160, 170, 147, 166, 177]
+    assert data[0][0][0, 0, 6:10].tolist() == [0, 47, 237, 106]

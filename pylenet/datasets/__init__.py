@@ -19,8 +19,9 @@ SAMPLE_FOLDER = Path(__file__).with_name("sample")
 def load(name: str) -> tuple[Split, Split]:
     """Return `(x, y), (x_test, y_test)`: uint8 images (N, 28, 28) and int64 labels (N,).
 
-    "sample" is a part of MNIST bundled with the package. "mnist" is the full set, read from
-    `$PYLENET_DATA/mnist/` or the user's cache, and downloaded if it is in neither.
+    "sample" is a part of MNIST bundled with the package. "mnist" is the full set, and "usps" the
+    postal digits, which are (N, 16, 16). Those two are read from `$PYLENET_DATA/<name>/` or the
+    user's cache, and downloaded if they are in neither.
 
     Raises ValueError for an unknown name or a bad file, OSError for one that cannot be had.
     """

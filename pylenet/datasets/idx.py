@@ -1,18 +1,17 @@
 """The IDX reader. A file is `0, 0, type, rank`, a big-endian uint32 per axis, then the values."""
 
-import gzip
 import io
 import math
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .unpack import GZIP, errors_at, unpacked
+
 MAGIC = b"\x00\x00\x08"  # 8 is the type code for unsigned bytes
 MAX_BYTES = 2 << 30
-_GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_MAX_RATIO = 1032  # deflate cannot expand its input further
 _CHUNK = 1 << 18  # gzip copies each read once, so reads stay small
 
@@ -23,16 +22,9 @@ def read_idx(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.uin
     With `shape`, a file of any other shape is refused before its values are read.
     """
     size = path.stat().st_size
-    with path.open("rb") as file:
-        try:
-            if file.peek(2).startswith(_GZIP_MAGIC):
-                with gzip.GzipFile(fileobj=file) as unpacked:
-                    return _parse(unpacked, size * _GZIP_MAX_RATIO, shape)
-            return _parse(file, size, shape)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{path}: truncated or corrupt gzip data ({error})") from error
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+    with unpacked(path, GZIP) as stream, errors_at(str(path), GZIP):
+        ratio = 1 if isinstance(stream, io.BufferedReader) else _GZIP_MAX_RATIO
+        return _parse(stream, size * ratio, shape)
 
 
 def _parse(

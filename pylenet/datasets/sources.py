@@ -2,17 +2,12 @@
 
 from typing import NamedTuple
 
-
-class File(NamedTuple):
-    name: str  # on the mirrors
-    shape: tuple[int, ...]
-    crc32: int  # of the values alone, so it survives unpacking and recompressing
-    sha256: str  # of the published file, to verify a download
+from .files import File, IdxFile, UspsFile
 
 
 class Source(NamedTuple):
     mirrors: tuple[str, ...]
-    files: tuple[File, ...]  # training images and labels, then test images and labels
+    files: tuple[File, ...]  # read in turn: training images and labels, then the test ones
 
 
 # MNIST's look-alikes use the same four names, so only the content tells the sets apart.
@@ -30,30 +25,37 @@ SOURCES = {
             "https://storage.googleapis.com/cvdf-datasets/mnist/",
         ),
         files=(
-            File(
+            IdxFile(
                 TRAIN_IMAGES,
                 (60000, 28, 28),
                 0xF3639B56,
                 "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
             ),
-            File(
+            IdxFile(
                 TRAIN_LABELS,
                 (60000,),
                 0xBA07E8EF,
                 "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
             ),
-            File(
+            IdxFile(
                 TEST_IMAGES,
                 (10000, 28, 28),
                 0xE4CA5F57,
                 "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
             ),
-            File(
+            IdxFile(
                 TEST_LABELS,
                 (10000,),
                 0xEE8604D9,
                 "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
             ),
+        ),
+    ),
+    "usps": Source(
+        mirrors=("https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass/",),
+        files=(
+            UspsFile("usps.bz2", "zip.train.gz", 7291, "md5:ec16c51db3855ca6c91edd34d0e9b197"),
+            UspsFile("usps.t.bz2", "zip.test.gz", 2007, "md5:8ea070ee2aca1ac39742fdd1ef5ed118"),
         ),
     ),
 }

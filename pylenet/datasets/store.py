@@ -1,7 +1,6 @@
 """Finds a data set's files: in the user's own folder, then in the cache, then on the mirrors."""
 
 import os
-import zlib
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .idx import read_idx
-from .sources import File, Source
+from .files import File
+from .sources import Source
 
 TIMEOUT = 10.0  # seconds of silence before a mirror is given up
 
@@ -26,10 +25,10 @@ def fetch(name: str, source: Source) -> list[NDArray[np.uint8]]:
     arrays = {}
     for file in source.files:
         if own and (paths := _find(own, file)):
-            arrays[file] = _read(paths[0], file, name)
+            arrays[file] = file.read(paths[0], name)
         elif paths := _find(cache, file):
             with suppress(ValueError, OSError):  # a bad cached copy is downloaded again
-                arrays[file] = _read(paths[0], file, name)
+                arrays[file] = file.read(paths[0], name)
 
     missing = [file for file in source.files if file not in arrays]
     override = os.environ.get("PYLENET_MIRROR", "").split()
@@ -44,25 +43,13 @@ def fetch(name: str, source: Source) -> list[NDArray[np.uint8]]:
                 f"cannot load {name}: missing or corrupt: {names}. Put good copies in {folders}, "
                 f'or use the bundled "sample". Downloading failed: {error}'
             ) from error
-        arrays[file] = _read(cache / file.name, file, name)
-    return [arrays[file] for file in source.files]
+        arrays[file] = file.read(cache / file.name, name)
+    return [array for file in source.files for array in arrays[file]]
 
 
 def _find(folder: Path, file: File) -> list[Path]:
-    """The copies of `file` in `folder`, published name first. Unpackers write "-idx" as ".idx"."""
-    names = (file.name, file.name.removesuffix(".gz"))
-    paths = (folder / name.replace("-idx", idx) for name in names for idx in ("-idx", ".idx"))
-    return [path for path in paths if os.path.isfile(path)]
-
-
-def _read(path: Path, file: File, name: str) -> NDArray[np.uint8]:
-    values = read_idx(path, file.shape)
-    if zlib.crc32(values.data) != file.crc32:
-        raise ValueError(
-            f"{path}: its content is not {name}'s; it is corrupt, or from another data set with "
-            "the same file names (MNIST, Fashion-MNIST and KMNIST share theirs)"
-        )
-    return values
+    """The copies of `file` in `folder`, published name first."""
+    return [folder / name for name in file.names() if os.path.isfile(folder / name)]
 
 
 def _download(file: File, mirrors: deque[str], cache: Path) -> None:
@@ -75,7 +62,7 @@ def _download(file: File, mirrors: deque[str], cache: Path) -> None:
         try:
             # pooch writes a temporary file and renames it only once its checksum is right.
             pooch.retrieve(
-                mirrors[0] + file.name, file.sha256, file.name, cache, downloader=downloader
+                mirrors[0] + file.name, file.checksum, file.name, cache, downloader=downloader
             )
             return
         except Exception as error:  # whatever went wrong, the next mirror may work

@@ -42,7 +42,7 @@ def command(stage: str, work: Path, emulate: bool) -> list[Any]:
         pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps"]
         return [*pip, "--no-build-isolation", "--target", work / "site", *options, ROOT]
     if stage == "parity":
-        files = [f"tests/test_{name}.py" for name in ("kernels", "engine", "cuda")]
+        files = [f"tests/test_{name}.py" for name in ("kernels", "engine", "papers", "cuda")]
         chosen = "cuda-emulated-reversed and lenet5_convolutions" if emulate else "cuda-gpu"
         return [sys.executable, "-m", "pytest", "-q", *files, "-k", chosen]
     if stage.endswith("check"):
@@ -135,6 +135,7 @@ def print_table(stages: dict[str, Any], device: str) -> None:
         seconds = ours["seconds"]
         rate = f"{row['images'] / seconds:14,.0f} images/s" if row["images"] else " " * 23
         ratios = "".join(f"  {entry['seconds'] / seconds:.1f}x {name}" for name, entry in peers)
+        ratios += "".join(f"  {name} failed" for name in row["failures"])
         print(f"{row['label']:<36}{seconds * 1e6:10,.1f} us{rate}{ratios}")
 
 
@@ -161,7 +162,8 @@ def main() -> int:
     device = "Emulated on the CPU: times mean nothing" if arguments.emulate else device_name()
     print_table(stages, device)
     arguments.json.write_text(json.dumps({"device": device, "stages": stages}, indent=2) + "\n")
-    return int(any(stage["status"] == "failed" for stage in stages.values()))
+    peer_failed = any(row["failures"] for name in TIMED for row in stages[name]["rows"])
+    return int(peer_failed or any(stage["status"] == "failed" for stage in stages.values()))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ All data is resident on the device, results are checked first, and each timing e
 
 import importlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import workloads
 from contenders import numpy_reference
 from sections import CHECKED_STEPS, output_verifier, update_verifier
-from timing import Contender, Options, Timing, as_tuple, race
+from timing import Contender, Options, as_tuple, race
 
 import pylenet
 
@@ -35,6 +36,8 @@ class Timer:
         else:
             self.torch, self.device = self.peer.torch, "cpu" if emulate else "cuda"
             self.torch.backends.cudnn.benchmark = True
+            if not (emulate or self.torch.cuda.is_available()):
+                self.peer = None
 
     def kernels(self) -> Iterator[Row]:
         for kernel in workloads.kernels(2 if self.emulate else workloads.BATCH):
@@ -53,7 +56,7 @@ class Timer:
                 entries["PyTorch"] = [self._calling(call, "TF32 off", partial(self._tf32, False))]
             label = f"{kernel.label} {kernel.function}"
             verify = output_verifier(label, next(numpy_reference.kernel(kernel, self.options)))
-            yield _row(label, race(entries, verify, 0.01, self.options))
+            yield self._race(label, entries, verify, 0.01)
 
     def training(self) -> Iterator[Row]:
         for batch in (3, 5) if self.emulate else (64, 256, 1024):
@@ -62,8 +65,7 @@ class Timer:
             entries = {"pylenet": [self._trainer(job)], "reference": [self._reference_trainer(job)]}
             entries |= self._peers(partial(self._torch_trainer, job))
             label = f"LeNet-5 training step, batch {batch}"
-            timings = race(entries, update_verifier(label, job, self.options), 0.1, self.options)
-            yield _row(label, timings, batch)
+            yield self._race(label, entries, update_verifier(label, job, self.options), 0.1, batch)
 
     def inference(self) -> Iterator[Row]:
         model = workloads.lenet5("relu")
@@ -79,7 +81,29 @@ class Timer:
             entries |= self._peers(partial(self._torch_predictor, model, x))
             label = f"LeNet-5 inference, batch {count}"
             verify = output_verifier(label, Contender.calling("CPU", partial(model.logits, x)))
-            yield _row(label, race(entries, verify, 0.05, self.options), count)
+            yield self._race(label, entries, verify, 0.05, count)
+
+    def _race(
+        self, label: str, entries: dict, verify: Callable, slot: float, images: int | None = None
+    ) -> Row:
+        """A peer that fails is named in the row, and the others are still timed."""
+        sound, failures = {}, {}
+        for name, settings in entries.items():
+            try:
+                contenders = list(settings)
+                for contender in contenders:
+                    contender.prepare()
+                    verify(name, contender) if contender.result else contender.run(1)
+                sound[name] = [replace(contender, result=None) for contender in contenders]
+            except (Exception, SystemExit) as error:
+                if name == "pylenet":
+                    raise
+                failures[name] = f"{type(error).__name__}: {error}"
+        timings = {
+            name: {"seconds": timing.seconds, "spread": timing.spread, "setting": timing.setting}
+            for name, timing in race(sound, verify, slot, self.options).items()
+        }
+        return {"label": label, "images": images, "timings": timings, "failures": failures}
 
     def _calling(
         self, call: Callable[[], Any], setting: str = "default", prepare: Any = lambda: None
@@ -195,35 +219,29 @@ class Timer:
 
 
 def exercise() -> None:
-    """Runs every kernel briefly, from shared and from global memory, for compute-sanitizer."""
-    nn, rng = pylenet.layers, np.random.default_rng(0)
-    odd = [
-        nn.Conv2d(3, (3, 2), 2, 1),
-        nn.Sigmoid(),
-        nn.Conv2d(3, 3),
-        nn.MaxPool2d(2),
-        nn.Dropout(0.2),
-    ]
-    for layers, shape, count in [
-        (pylenet.models.lenet5().layers, (1, 28, 28), 3),
-        ([*odd, nn.Flatten(), nn.Dense(7), nn.Tanh(), nn.Dense(3)], (2, 9, 11), 301),
-        ([*odd, nn.Flatten(), nn.Dense(3)], (1, 250, 250), 2),
+    """Runs every kernel briefly, for compute-sanitizer: from shared and from global memory, in
+    graph replays, and in batches of several rounds."""
+    nn, rng, cupy = pylenet.layers, np.random.default_rng(0), importlib.import_module("cupy")
+    odd = [nn.Conv2d(3, (3, 2), 2, 1), nn.Sigmoid(), nn.Conv2d(3, 3), nn.MaxPool2d(3)]
+    odd += [nn.Dropout(0.2), nn.Flatten(), nn.Dense(3)]
+    build = partial(pylenet.Sequential, seed=0, device="cuda")
+    for model, count, batch in [
+        (pylenet.models.lenet5(0, device="cuda"), 3, 3),
+        (pylenet.models.lenet5_1998(0, "cuda", distort=True), 2, 1),
+        (pylenet.models.zipcode_1989(0, "cuda"), 2, 2),
+        (build(odd, (2, 11, 13)), 301, 301),
+        (build(odd, (1, 250, 250)), 2, 2),
+        (build([nn.Dense(3)], (5,)), 33, 1),
+        (build([nn.Dense(3)], (5,)), 1030, 1030),
     ]:
-        model = pylenet.Sequential(layers, shape, seed=0, device="cuda")
-        x, y = rng.random((count, *shape)), rng.integers(3, size=count)
-        model.fit(x, y, batch_size=count, validation_data=(x, y), verbose=False)
-        model.loss_and_gradients(x[:2], y[:2])
+        x, y = rng.random((count, *model.input_shape)), rng.integers(3, size=count)
+        model.fit(x, y, 1, batch, verbose=False)
+    a, w = cupy.asarray(rng.random((2, 3, 6, 6))), cupy.asarray(rng.random((3, 3, 3, 3)))
+    pylenet.ops.conv2d_backward(a, w, pylenet.ops.relu_backward(a, a), padding=1)
+    pylenet.ops.update(pylenet.optim.Adam(), w, w)[0].get()
 
 
 def _on_host(value: Any) -> Any:
     if hasattr(value, "detach"):
         return value.detach().cpu().numpy()
     return value.get() if hasattr(value, "get") else value
-
-
-def _row(label: str, timings: dict[str, Timing], images: int | None = None) -> Row:
-    entries = {
-        name: {"seconds": t.seconds, "spread": t.spread, "setting": t.setting}
-        for name, t in timings.items()
-    }
-    return {"label": label, "images": images, "timings": entries}

@@ -3,6 +3,7 @@
 from . import datasets, layers, losses, models, ops, optim, reference
 from ._backend import DeviceError
 from ._version import __version__
+from .distortions import Distortion
 from .inputs import Input
 from .model import Evaluation, Sequential, load
 from .runtime import get_num_threads, info, set_isa, set_num_threads
@@ -10,6 +11,7 @@ from .training import DivergenceError, Recipe
 
 __all__ = [
     "DeviceError",
+    "Distortion",
     "DivergenceError",
     "Evaluation",
     "Input",

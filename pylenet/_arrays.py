@@ -26,12 +26,11 @@ def numeric(name: str, value: Any) -> Array:
 
 
 def contiguous(array: Array, dtype: np.dtype[Any] = _FLOAT32) -> Array:
-    """Copies only if it must. A value too large for float32 becomes infinite."""
+    """Copies only if it must."""
     flags = array.flags
     if array.dtype == dtype and flags.c_contiguous and getattr(flags, "aligned", True):
         return array
-    with np.errstate(over="ignore"):
-        return array.astype(dtype, order="C")
+    return backend_of(array=array).converted(array, dtype)
 
 
 def pixels(x: Any, shape: Shape) -> Array:

@@ -9,7 +9,8 @@ from ._native import core
 from ._plan import Plan
 from ._settings import choice
 from ._types import Array, Shape
-from .losses import Loss
+from .distortions import Distortion
+from .losses import Scoring
 from .optim import Rule
 
 
@@ -21,12 +22,23 @@ class DeviceMemoryError(DeviceError, MemoryError):
     """The GPU is out of memory."""
 
 
+class Warp(NamedTuple):
+    """`Warp` in csrc/common/plan.h."""
+
+    source: Shape
+    crop: int
+    resized: Shape
+    pad: int
+    distortion: Distortion
+
+
 class Images(NamedTuple):
     """Contiguous uint8 or float32 images. A pixel enters as pixel * scale + offset."""
 
     pixels: Array
     scale: float = 1.0
     offset: float = 0.0
+    warp: Warp | None = None
 
 
 @dataclass
@@ -37,7 +49,7 @@ class Epoch:
     labels: Array
     order: Array
     batch: int
-    loss: Loss
+    loss: Scoring
     rule: Rule
     rates: Array
     seed: int
@@ -45,6 +57,8 @@ class Epoch:
     params: Array
     state: Array
     gradient: Array
+    mask: Array | None
+    masked: tuple[int, int]
 
 
 class Backend:
@@ -64,6 +78,11 @@ class Backend:
     def to_device(self, array: Array) -> Array:
         return array
 
+    def converted(self, array: Array, dtype: Any) -> Array:
+        """A contiguous copy. A value too large for float32 becomes infinite."""
+        with np.errstate(over="ignore"):
+            return array.astype(dtype, order="C")
+
     def adopt(self, value: Any) -> Array:
         """A user's value that is on this device, as an array."""
         return np.asarray(value)
@@ -79,14 +98,24 @@ class Backend:
         core.forward(plan.native, params, images, seed, out)
 
     def backward(
-        self, plan: Plan, params: Array, images: Images, seed: int, dout: Array, din: Array | None
+        self,
+        plan: Plan,
+        params: Array,
+        images: Images,
+        seed: int,
+        dout: Array,
+        din: Array | None,
+        squares: Array | None = None,
     ) -> Array:
-        """Returns the parameters' gradient, and fills `din` if it is given."""
+        """Returns the parameters' gradient, and fills `din` if it is given.
+
+        Given the parameters' squares, it takes second derivatives back instead.
+        """
         gradient = self.zeros(plan.size)
-        core.backward(plan.native, params, images, seed, dout, gradient, din)
+        core.backward(plan.native, params, images, seed, dout, gradient, din, squares)
         return gradient
 
-    def score(self, loss: Loss, logits: Array, labels: Array) -> tuple[float, float, Array]:
+    def score(self, loss: Scoring, logits: Array, labels: Array) -> tuple[float, float, Array]:
         """The summed loss, the number right, and the gradient of the mean loss."""
         dlogits = np.empty_like(logits)
         total, correct = core.score(loss, logits, labels, 1 / len(logits), dlogits)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ._backend import Epoch, Images
 from ._plan import Stage
 from ._types import Array, Shape
-from .losses import Loss
+from .losses import Scoring
 from .optim import Rule
 
 source_hash: str
@@ -30,10 +30,11 @@ def backward(
     dout: Array,
     gradient: Array,
     din: Array | None,
+    squares: Array | None,
     /,
 ) -> None: ...
 def score(
-    loss: Loss, logits: Array, labels: Array, weight: float, dlogits: Array, /
+    loss: Scoring, logits: Array, labels: Array, weight: float, dlogits: Array, /
 ) -> tuple[float, float]: ...
 def train(stages: Stages, epoch: Epoch, seconds: float, progress: Array, /) -> None: ...
 def update(rule: Rule, rates: Array, gradient: Array, params: Array, state: Array, /) -> None: ...

@@ -16,7 +16,7 @@ from ._backend import Backend, DeviceError, DeviceMemoryError, Epoch, Images
 from ._native import core
 from ._plan import Plan
 from ._types import Array, Shape
-from .losses import Loss
+from .losses import Scoring
 from .optim import Rule
 
 
@@ -34,17 +34,17 @@ class _Borrowed(threading.local):
     memory while a kernel still reads it. So a call that was given one waits for its kernels."""
 
     def __init__(self) -> None:
-        self.fresh: list[Any] = []  # held until the first wait, since a copy may be reading them
+        self.fresh = False  # since the last wait; a queued copy may be reading one
         self.in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def add(self, array: Any) -> None:
-        self.fresh.append(array)
+        self.fresh = True
         self.in_use[id(array)] = array
 
     def give_back(self, stream: Any) -> None:
-        if self.in_use:
+        if self.fresh or self.in_use:
             stream.synchronize()
-        self.fresh.clear()
+        self.fresh = False
 
 
 class CudaBackend(Backend):
@@ -70,6 +70,10 @@ class CudaBackend(Backend):
         with self._allocating():
             return self.cupy.asarray(array, blocking=True)
 
+    def converted(self, array: Array, dtype: Any) -> Array:
+        with self._allocating():
+            return super().converted(array, dtype)
+
     def adopt(self, value: Any) -> Any:
         """A device array as a CuPy array, without a copy and in stream order."""
         if not isinstance(value, self.cupy.ndarray):
@@ -80,7 +84,9 @@ class CudaBackend(Backend):
         return value
 
     def extent(self, array: Array) -> tuple[float, float]:
-        low, high = float(array.min()), float(array.max())
+        ends = self.empty((2,))
+        ends[0], ends[1] = array.min(), array.max()
+        low, high = map(float, ends.get())
         return (low, high) if math.isfinite(high - low) else (math.nan, math.nan)
 
     def forward(
@@ -90,14 +96,21 @@ class CudaBackend(Backend):
             self.native.forward(call, params, images, seed, out)
 
     def backward(
-        self, plan: Plan, params: Array, images: Images, seed: int, dout: Array, din: Array | None
+        self,
+        plan: Plan,
+        params: Array,
+        images: Images,
+        seed: int,
+        dout: Array,
+        din: Array | None,
+        squares: Array | None = None,
     ) -> Any:
         gradient = self.empty((plan.size,))
         with self._call(plan, len(images.pixels), learning=True) as call:
-            self.native.backward(call, params, images, seed, dout, gradient, din)
+            self.native.backward(call, params, images, seed, dout, gradient, din, squares)
         return gradient
 
-    def score(self, loss: Loss, logits: Array, labels: Array) -> tuple[float, float, Array]:
+    def score(self, loss: Scoring, logits: Array, labels: Array) -> tuple[float, float, Array]:
         dlogits, scores = self.empty(logits.shape), self.empty((len(logits), 2))
         with self._queue() as queue:
             self.native.score(queue, loss, logits, labels, 1 / len(logits), dlogits, scores)

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _arrays
-from ._backend import CPU, Backend, Images, on_gpu
-from ._settings import Setting, real, two
-from ._types import Shape
+from ._backend import CPU, Backend, Images, Warp, on_gpu
+from ._plan import checked_shape
+from ._settings import Setting, pair, real, two, whole
+from ._types import Pair, Shape
+from .distortions import Distortion
+
+_STILL = Distortion()
 
 
 @dataclass(frozen=True)
@@ -19,21 +23,47 @@ class Input(Setting):
     sees value * scale + offset. `range` is where the values are expected to lie before that; None
     turns the check off. Until the range is `known`, any moderate scale will do; the first `fit`
     then takes it from the data.
+
+    Before the scaling, `crop` pixels come off each side, the rest is resized bilinearly to
+    `resize`, and `pad` pixels of background, which is zero, go on each side.
     """
 
     scale: float = 1.0
     offset: float = 0.0
     range: tuple[float, float] | None = (0.0, 1.0)
     known: bool = False
+    crop: int = 0
+    resize: Pair | None = None
+    pad: int = 0
 
     def __post_init__(self) -> None:
         self._set(scale=real("scale", self.scale), offset=real("offset", self.offset))
-        self._set(known=bool(self.known))
+        self._set(
+            known=bool(self.known), crop=whole("crop", self.crop, 0), pad=whole("pad", self.pad, 0)
+        )
+        if self.resize is not None:
+            self._set(resize=pair("resize", self.resize, 1))
         if self.range is not None:
             low, high = (real("range", bound) for bound in two("range", self.range))
             if low >= high:
                 raise ValueError(f"range must be (low, high), not {self.range}")
             self._set(range=(low, high))
+
+    def _warp(self, shape: Shape, distortion: Distortion = _STILL) -> Warp | None:
+        """How images of this shape are reshaped, if they are."""
+        if not (self.crop or self.resize or self.pad or distortion):
+            return None
+        if len(shape) != 3 or min(shape[1:]) <= 2 * self.crop:
+            raise ValueError(
+                f"cropping by {self.crop}, resizing, padding and distorting need images with "
+                f"pixels to spare, not shape {shape}"
+            )
+        resized = self.resize or tuple(n - 2 * self.crop for n in shape[1:])
+        return Warp(shape, self.crop, resized, self.pad, distortion)
+
+    def _prepared_shape(self, shape: Shape) -> Shape:
+        warp = self._warp(checked_shape(shape))
+        return (shape[0], *(n + 2 * self.pad for n in warp.resized)) if warp else shape
 
     def _prepare(self, x: Any, shape: Shape, backend: Backend) -> Images:
         """Checks a batch and puts it on the device."""
@@ -43,7 +73,8 @@ class Input(Setting):
             )
         pixels = backend.to_device(_arrays.pixels(x, shape))
         self._check(pixels, *backend.extent(pixels))
-        return Images(pixels, self.scale / 255 if pixels.itemsize == 1 else self.scale, self.offset)
+        scale = self.scale / 255 if pixels.itemsize == 1 else self.scale
+        return Images(pixels, scale, self.offset, self._warp(shape))
 
     def _check(self, pixels: Any, low: float, high: float) -> None:
         """Raises ValueError unless pixels that run from `low` to `high` suit the model."""

@@ -11,16 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _arrays, _files
-from ._backend import CPU, Images, backend_named, backend_of, on_gpu, to_host
+from ._backend import CPU, Backend, Images, backend_named, backend_of, on_gpu, to_host
+from ._curvature import curvature
 from ._initial import SCHEMES, initial_weights
 from ._native import core
-from ._plan import Plan
-from ._settings import choice, instance, whole
+from ._plan import Plan, checked_shape
+from ._settings import choice, instance, real, whole
+from ._summary import summary
 from ._types import Array, Shape
+from ._weights import Weights, checked
+from .distortions import Distortion
 from .inputs import Input
 from .layers import Layer
-from .losses import Loss
+from .losses import Loss, Scoring
 from .optim import Optimizer, Schedule
+from .rejection import RejectionCurve, margins
 from .training import Callback, History, Position, Recipe, Run
 
 _CALL_COST = 2**33  # multiply-adds in one native call when predicting, so that Ctrl-C is noticed
@@ -32,21 +37,15 @@ class Evaluation(NamedTuple):
     accuracy: float  # a fraction
 
 
-class _Summary(str):
-    """Shows as the table itself at a prompt."""
-
-    __repr__ = str.__str__
-
-
 class Sequential:
     """A network that computes exactly the layers it lists.
 
     Args:
         layers: from `pylenet.layers`. The last one's outputs are the logits.
         input_shape: (channels, height, width), (height, width) or (features,).
-        seed: decides the initial weights, the shuffles and the dropout masks. None draws one.
-        init: "torch", "he", "glorot" or "lecun".
-        input: how images are scaled before the first layer.
+        seed: decides the initial weights, the shuffles and all other noise. None draws one.
+        init: "torch", "he", "glorot", "lecun" or "lecun1998".
+        input: how images are prepared for the first layer.
         recipe: how `fit` trains unless told otherwise.
         device: "cpu" or "cuda".
     """
@@ -62,19 +61,50 @@ class Sequential:
         recipe: Recipe | None = None,
         device: str = "cpu",
     ) -> None:
-        self._plan = _classifier_plan(layers, input_shape)
         seed = int.from_bytes(os.urandom(4)) if seed is None else seed
-        self._start(seed, input or Input(), recipe or Recipe(), device)
+        self._describe(layers, input_shape, seed, input or Input(), recipe or Recipe())
+        self._weights = Weights(self._plan, backend_named(device))
         self.load_state_dict(initial_weights(self._plan, choice("init", init, SCHEMES), self.seed))
 
-    def _start(self, seed: int, input: Input, recipe: Recipe, device: str) -> None:
-        self.seed = whole("seed", seed, 0, 2**64 - 1)
-        self.input = instance("input", input, Input, "pylenet.Input()")
+    def _describe(
+        self, layers: Iterable[Layer], shape: Shape, seed: int, input: Input, recipe: Recipe
+    ) -> None:
+        if not isinstance(shape, tuple | list) or not 1 <= len(shape) <= 3:
+            raise ValueError(f"input_shape must be (channels, height, width), not {shape!r}")
+        if not isinstance(layers, Iterable):
+            raise ValueError(f"layers must be a list of layers, not {layers!r}")
+        self._input_shape = checked_shape((1, *shape) if len(shape) == 2 else tuple(shape))
+        prepared = instance("input", input, Input, "pylenet.Input()")._prepared_shape(
+            self._input_shape
+        )
+        self._plan = plan = Plan(tuple(layers), prepared)
+        if plan.shapes[-1][0] != plan.outputs:
+            raise ValueError(
+                f"the last layer must give one value for each class, not maps of shape "
+                f"{plan.shapes[-1]}; end with Flatten() and Dense(classes)"
+            )
+        self.seed, self.input = whole("seed", seed, 0, 2**64 - 1), input
         self.recipe = instance("recipe", recipe, Recipe, "pylenet.Recipe()")
-        self._backend = backend_named(device)
-        self._params: Array = self._backend.zeros(self._plan.size)
-        self._state: Array = self._params[:0]
         self._fitting = threading.Lock()
+
+    @property
+    def input(self) -> Input:
+        return self._input
+
+    @input.setter
+    def input(self, input: Input) -> None:
+        shape = instance("input", input, Input, "pylenet.Input()")._prepared_shape(
+            self._input_shape
+        )
+        if shape != self._plan.shapes[0]:
+            raise ValueError(
+                f"the layers need shape {self._plan.shapes[0]}, but this gives {shape}"
+            )
+        self._input, self._reshapes = input, bool(input._warp(self._input_shape))
+
+    @property
+    def _backend(self) -> Backend:
+        return self._weights.backend
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -82,16 +112,21 @@ class Sequential:
 
     @property
     def input_shape(self) -> Shape:
-        return self._plan.shapes[0]
+        """Of the images that the model takes."""
+        return self._input_shape
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
-        """The input's shape, then each layer's output shape."""
+        """The prepared input's shape, then each layer's output shape."""
         return tuple(self._plan.shapes)
 
     @property
     def num_parameters(self) -> int:
-        return sum(math.prod(shape) for shape in self._plan.parameter_shapes.values())
+        return sum(parameters for parameters, _ in self._plan.counts())
+
+    @property
+    def num_connections(self) -> int:
+        return sum(connections for _, connections in self._plan.counts())
 
     @property
     def device(self) -> str:
@@ -99,12 +134,8 @@ class Sequential:
 
     def to(self, device: str) -> "Sequential":
         """Moves the weights and the optimiser's state to "cpu" or "cuda", and returns the model."""
-        backend = backend_named(device)
-        params, state = backend.zeros(self._params.size), backend.zeros(self._state.size)
-        params[...] = backend.to_device(to_host(self._params))
-        state[...] = backend.to_device(to_host(self._state))
         with self._alone():
-            self._backend, self._params, self._state = backend, params, state
+            self._weights = self._weights.moved(backend_named(device))
         return self
 
     def __repr__(self) -> str:
@@ -112,15 +143,7 @@ class Sequential:
 
     def summary(self) -> str:
         """Prints a table of the layers, and returns it."""
-        rows = [("", "Layer", "Output", "Parameters"), ("", "Input", _size(self.input_shape), "")]
-        for i, layer in enumerate(self.layers):
-            count = sum(map(math.prod, layer.parameter_shapes(self.shapes[i]).values()))
-            name = type(layer).__name__
-            rows.append((str(i), name, _size(self.shapes[i + 1]), f"{count:,}" if count else ""))
-        rows.append(("", "Total", "", f"{self.num_parameters:,}"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("><<>", widths, strict=True))
-        table = _Summary("\n".join(line.format(*row).rstrip() for row in rows))
+        table = summary(self._plan, self._input_shape)
         print(table)
         return table
 
@@ -134,7 +157,8 @@ class Sequential:
         optimizer: Optimizer | None = None,
         schedule: Schedule | None = None,
         loss: Loss | None = None,
-        shuffle: bool | None = None,
+        shuffle: bool | str | None = None,
+        distortion: Distortion | None = None,
         validation_data: tuple[Any, Any] | None = None,
         callback: Callback | None = None,
         verbose: bool = True,
@@ -155,6 +179,7 @@ class Sequential:
             "schedule": schedule,
             "loss": loss,
             "shuffle": shuffle,
+            "distortion": distortion,
         }
         recipe = dataclasses.replace(
             self.recipe, **{k: v for k, v in given.items() if v is not None}
@@ -187,9 +212,13 @@ class Sequential:
 
     def logits(self, x: Any) -> Array:
         """The last layer's outputs, (N, classes)."""
-        plan, input = self._plan, self.input
-        small = self._backend is CPU and core.predict_small(
-            plan.native, self._params, x, plan.shapes[0], input.scale, input.offset
+        weights, input = self._weights, self._input
+        small = (
+            weights.backend is CPU
+            and not self._reshapes
+            and core.predict_small(
+                self._plan.native, weights.params, x, self._input_shape, input.scale, input.offset
+            )
         )
         if not small:
             logits = self._logits(self._images(x))
@@ -197,9 +226,15 @@ class Sequential:
         input._check(x, small[1], small[2])
         return small[0]
 
-    def predict(self, x: Any) -> Array:
-        """The class of each image, (N,)."""
-        classes: Array = self.logits(x).argmax(1)
+    def predict(self, x: Any, reject_below: float | None = None) -> Array:
+        """Each image's class, (N,), or -1 where the two best are closer than `reject_below`."""
+        logits = self.logits(x)
+        classes: Array = logits.argmax(1)
+        if reject_below is not None:
+            if not isinstance(reject_below, float) or not math.isinf(reject_below):
+                reject_below = real("reject_below", reject_below)
+            doubtful = margins(to_host(logits)).astype(np.float64) < reject_below
+            classes[self._backend.to_device(doubtful) if on_gpu(x) else doubtful] = -1
         return classes
 
     def predict_proba(self, x: Any) -> Array:
@@ -213,6 +248,17 @@ class Sequential:
         """The mean loss, without label smoothing, and the accuracy."""
         return self._evaluate(*self._examples(x, y))
 
+    def rejection(self, x: Any, y: Any) -> RejectionCurve:
+        """Error against the share rejected, on these images. Its thresholds are for `predict`."""
+        images, labels = self._examples(x, y)
+        logits = to_host(self._logits(images))
+        return RejectionCurve.of(margins(logits), logits.argmax(1) == to_host(labels))
+
+    def curvature(self, x: Any) -> dict[str, Array]:
+        """Each weight's diagonal Gauss-Newton second derivative, averaged over these images."""
+        flat = curvature(self._weights, self._images(x), self.recipe.loss, self.seed)
+        return self._weights.derivatives(flat)
+
     def loss_and_gradients(self, x: Any, y: Any) -> tuple[float, dict[str, Array]]:
         """A batch's training loss and its gradients, by `state_dict` key. Nothing is updated.
 
@@ -220,19 +266,21 @@ class Sequential:
         """
         images, labels = self._examples(x, y)
         loss, _, dout = self._backend.score(
-            self.recipe.loss, self._logits(images, self.seed), labels
+            self._scoring(self.recipe.loss), self._logits(images, self.seed), labels
         )
-        gradient = self._backend.backward(self._plan, self._params, images, self.seed, dout, None)
-        return loss / len(labels), self._unpacked(gradient)
+        gradient = self._backend.backward(
+            self._plan, self._weights.params, images, self.seed, dout, None
+        )
+        return loss / len(labels), self._weights.derivatives(gradient)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, with PyTorch's keys and shapes."""
-        return self._unpacked(self._params)
+        return self._weights.unpacked(self._weights.params)
 
     def load_state_dict(self, weights: Mapping[str, Any]) -> None:
         """Replaces all the weights. Training then starts afresh, with no optimiser state."""
-        self._params[...] = self._packed(_checked_weights(self._plan, weights))
-        self._new_state(())
+        self._weights.assign(checked(self._plan, weights))
+        self._weights.new_state(())
         self._position = Position()
 
     def save(self, path: _files.PathLike) -> None:
@@ -250,28 +298,34 @@ class Sequential:
             "input": self.input,
             "recipe": self.recipe,
             "position": self._position,
-            "optimizer_state": self._state_names,
+            "optimizer_state": self._weights.state_names,
         }
         tensors = self.state_dict()
-        for name, row in self._state_rows().items():
-            tensors |= {f"optimizer.{name}.{k}": v for k, v in self._unpacked(row).items()}
+        for name, row in self._weights.state_rows().items():
+            tensors |= {f"optimizer.{name}.{k}": v for k, v in self._weights.unpacked(row).items()}
         return description, tensors
 
     def _fill(self, description: dict[str, Any], tensors: dict[str, Array], device: str) -> None:
-        self._plan = _classifier_plan(description["layers"], description["input_shape"])
+        self._describe(
+            *(description[n] for n in ("layers", "input_shape", "seed", "input", "recipe"))
+        )
         names = tuple(description["optimizer_state"])
         if len(set(names)) != len(names) or len(names) > 2:
             raise ValueError("its optimiser state is damaged")
         prefixes = ["", *(f"optimizer.{name}." for name in names)]
-        tensors = _checked_weights(self._plan, tensors, prefixes)  # before anything is allocated
-        self._start(description["seed"], description["input"], description["recipe"], device)
+        tensors = checked(self._plan, tensors, prefixes)  # before anything is allocated
         self._position = instance("position", description["position"], Position, "Position()")
-        self._new_state(names)
-        for prefix, row in zip(prefixes, [self._params, *self._state_rows().values()], strict=True):
-            row[...] = self._packed(tensors, prefix)
+        self._weights = weights = Weights(self._plan, backend_named(device))
+        weights.assign(tensors)
+        weights.new_state(names)
+        for prefix, row in zip(prefixes[1:], weights.state_rows().values(), strict=True):
+            row[...] = weights.packed(tensors, prefix)
+
+    def _scoring(self, loss: Loss) -> Scoring:
+        return loss._scoring(rbf=self._plan.centres is not None)
 
     def _images(self, x: Any) -> Images:
-        return self.input._prepare(x, self._plan.shapes[0], self._backend)
+        return self.input._prepare(x, self.input_shape, self._backend)
 
     def _examples(self, x: Any, y: Any, input: Input | None = None) -> tuple[Images, Array]:
         backend_of(x=x, y=y)
@@ -289,33 +343,16 @@ class Sequential:
     def _logits(self, images: Images, seed: int | None = None) -> Array:
         out = self._backend.empty((len(images.pixels), self._plan.outputs))
         for piece, part in self._pieces(images) if seed is None else [(slice(None), images)]:
-            self._backend.forward(self._plan, self._params, part, seed, out[piece])
+            self._backend.forward(self._plan, self._weights.params, part, seed, out[piece])
         return out
 
     def _evaluate(self, images: Images, labels: Array, loss: Loss | None = None) -> Evaluation:
-        loss = (loss or self.recipe.loss).for_evaluation()
+        scoring = self._scoring(loss or self.recipe.loss)._replace(smoothing=0.0)
         totals = [
-            self._backend.score(loss, self._logits(part), labels[piece])[:2]
+            self._backend.score(scoring, self._logits(part), labels[piece])[:2]
             for piece, part in self._pieces(images)
         ]
         return Evaluation(*(sum(column) / len(labels) for column in zip(*totals, strict=True)))
-
-    def _new_state(self, names: tuple[str, ...]) -> None:
-        """Gives the optimiser these arrays, all zero."""
-        self._state, self._state_names = self._backend.zeros(len(names) * self._plan.size), names
-
-    def _state_rows(self) -> dict[str, Array]:
-        rows = self._state.reshape(len(self._state_names), self._plan.size)
-        return dict(zip(self._state_names, rows, strict=True))
-
-    def _packed(self, weights: dict[str, Array], prefix: str = "") -> Array:
-        flat = np.zeros(self._plan.size, np.float32)
-        for key, view in self._plan.views(flat).items():
-            view[...] = weights[prefix + key]
-        return self._backend.to_device(flat)
-
-    def _unpacked(self, flat: Array) -> dict[str, Array]:
-        return {k: v.copy() for k, v in self._plan.views(to_host(flat)).items()}
 
 
 def load(path: _files.PathLike) -> Sequential:
@@ -333,44 +370,3 @@ def _restore(description: dict[str, Any], tensors: dict[str, Array], device: str
     model = Sequential.__new__(Sequential)
     model._fill(description, tensors, device)
     return model
-
-
-def _classifier_plan(layers: Iterable[Layer], input_shape: Shape) -> Plan:
-    if not isinstance(input_shape, tuple | list) or not 1 <= len(input_shape) <= 3:
-        raise ValueError(f"input_shape must be (channels, height, width), not {input_shape!r}")
-    if not isinstance(layers, Iterable):
-        raise ValueError(f"layers must be a list of layers, not {layers!r}")
-    plan = Plan(tuple(layers), (1, *input_shape) if len(input_shape) == 2 else tuple(input_shape))
-    if plan.shapes[-1][0] != plan.outputs:
-        raise ValueError(
-            f"the last layer must give one value for each class, not maps of shape "
-            f"{plan.shapes[-1]}; end with Flatten() and Dense(classes)"
-        )
-    return plan
-
-
-def _checked_weights(
-    plan: Plan, weights: Mapping[str, Any], prefixes: Iterable[str] = ("",)
-) -> dict[str, Array]:
-    shapes = {p + key: shape for p in prefixes for key, shape in plan.parameter_shapes.items()}
-    if not isinstance(weights, Mapping):
-        raise ValueError(f"the weights must be a dict of arrays, not a {type(weights).__name__}")
-    if weights.keys() != shapes.keys():
-        missing = [key for key in shapes if key not in weights]
-        extra = [key for key in weights if key not in shapes]
-        raise ValueError(
-            f"the weights do not fit the layers: missing {missing}, unexpected {extra}"
-        )
-    arrays = {
-        key: _arrays.contiguous(to_host(_arrays.numeric(key, weights[key]))) for key in shapes
-    }
-    for key, array in arrays.items():
-        if array.shape != shapes[key]:
-            raise ValueError(f"{key} has shape {array.shape}, but its layer needs {shapes[key]}")
-        if not np.isfinite(array).all():
-            raise ValueError(f"{key} has values that are NaN or infinite")
-    return arrays
-
-
-def _size(shape: Shape) -> str:
-    return "x".join(map(str, shape))

@@ -13,12 +13,14 @@ import numpy as np
 
 from . import _arrays
 from . import layers as nn
-from ._backend import Images, backend_of
+from ._backend import Images, backend_of, to_host
 from ._plan import Plan, padded
 from ._settings import instance, whole
 from ._types import Array, Pair, Shape
-from .losses import CrossEntropy
-from .optim import Optimizer
+from .distortions import Distortion
+from .inputs import Input
+from .losses import CrossEntropy, Loss
+from .optim import LevenbergMarquardt, Optimizer
 
 __all__ = [
     "avg_pool2d",
@@ -31,35 +33,59 @@ __all__ = [
     "dropout_backward",
     "leaky_relu",
     "leaky_relu_backward",
+    "loss_and_gradient",
     "max_pool2d",
     "max_pool2d_backward",
+    "rbf",
+    "rbf_backward",
     "relu",
     "relu_backward",
+    "scaled_tanh",
+    "scaled_tanh_backward",
     "sigmoid",
     "sigmoid_backward",
     "softmax_cross_entropy",
     "softmax_cross_entropy_backward",
+    "subsample",
+    "subsample_backward",
     "tanh",
     "tanh_backward",
     "update",
+    "warp",
 ]
 
 _ROW = 4096  # an activation takes any array as rows of this many values, which stay in cache
 _plan = functools.lru_cache(256)(lambda layer, shape: Plan([layer], shape))
 
 
-def conv2d(a: Any, w: Any, b: Any = None, stride: int | Pair = 1, padding: int | Pair = 0) -> Array:
-    """(N, C, H, W) with weights (O, C, KH, KW) and biases (O,) gives (N, O, H', W')."""
+def conv2d(
+    a: Any,
+    w: Any,
+    b: Any = None,
+    stride: int | Pair = 1,
+    padding: int | Pair = 0,
+    padding_value: float = 0.0,
+    connections: Any = None,
+) -> Array:
+    """(N, C, H, W) with weights (O, C, KH, KW) gives (N, O, H', W'). b is (O,) or (O, H', W')."""
     call = _Call(a=a, w=w, b=b)
-    return call.forward(_conv(call, stride, padding))
+    unit_biases = b is not None and call.arrays["b"].ndim == 3
+    return call.forward(_conv(call, stride, padding, padding_value, connections, unit_biases))
 
 
 def conv2d_backward(
-    a: Any, w: Any, dout: Any, stride: int | Pair = 1, padding: int | Pair = 0
+    a: Any,
+    w: Any,
+    dout: Any,
+    stride: int | Pair = 1,
+    padding: int | Pair = 0,
+    padding_value: float = 0.0,
+    connections: Any = None,
+    unit_biases: bool = False,
 ) -> tuple[Array, ...]:
     """The gradients of a, w and the biases."""
     call = _Call(a=a, w=w, dout=dout)
-    return call.backward(_conv(call, stride, padding))
+    return call.backward(_conv(call, stride, padding, padding_value, connections, unit_biases))
 
 
 def dense(a: Any, w: Any, b: Any = None) -> Array:
@@ -72,6 +98,27 @@ def dense_backward(a: Any, w: Any, dout: Any) -> tuple[Array, ...]:
     """The gradients of a, w and the biases."""
     call = _Call(a=a, w=w, dout=dout)
     return call.backward(_dense(call))
+
+
+def subsample(a: Any, w: Any, b: Any) -> Array:
+    """Each 2x2 block's sum, times w and plus b, which are (C,)."""
+    return _Call(a=a, w=w, b=b).forward(nn.Subsample())
+
+
+def subsample_backward(a: Any, w: Any, dout: Any) -> tuple[Array, ...]:
+    """The gradients of a, w and the biases."""
+    return _Call(a=a, w=w, dout=dout).backward(nn.Subsample())
+
+
+def rbf(a: Any, centres: Any) -> Array:
+    """Minus the squared distance from each row of a, (N, I), to each of the centres, (O, I)."""
+    call = _Call(a=a, centres=centres)
+    return call.forward(nn.RBF(to_host(call.ranked("centres", "(O, I)"))))
+
+
+def rbf_backward(a: Any, centres: Any, dout: Any) -> Array:
+    call = _Call(a=a, centres=centres, dout=dout)
+    return call.backward(nn.RBF(to_host(call.ranked("centres", "(O, I)"))))[0]
 
 
 def avg_pool2d(a: Any, size: int = 2) -> Array:
@@ -97,6 +144,16 @@ def tanh(a: Any) -> Array:
 
 def tanh_backward(a: Any, dout: Any) -> Array:
     return _Call(a=a, dout=dout).elementwise(nn.Tanh())
+
+
+def scaled_tanh(a: Any, amplitude: float = 1.7159, slope: float = 2 / 3) -> Array:
+    return _Call(a=a).elementwise(nn.ScaledTanh(amplitude, slope))
+
+
+def scaled_tanh_backward(
+    a: Any, dout: Any, amplitude: float = 1.7159, slope: float = 2 / 3
+) -> Array:
+    return _Call(a=a, dout=dout).elementwise(nn.ScaledTanh(amplitude, slope))
 
 
 def sigmoid(a: Any) -> Array:
@@ -132,13 +189,48 @@ def dropout_backward(a: Any, dout: Any, p: float, seed: int) -> Array:
     return _Call(a=a, dout=dout).backward(nn.Dropout(p), whole("seed", seed, 0, 2**64 - 1))[0]
 
 
+def warp(
+    a: Any,
+    crop: int = 0,
+    resize: Pair | None = None,
+    pad: int = 0,
+    distortion: Distortion | None = None,
+    seed: int = 0,
+) -> Array:
+    """Images (N, C, H, W) as `Input` reshapes them, and as a first training step distorts them."""
+    call, input = _Call(a=a), Input(crop=crop, resize=resize, pad=pad)
+    a = call.ranked("a", "(N, C, H, W)")
+    distortion = instance(
+        "distortion", distortion or Distortion(), Distortion, "Distortion(shift=2)"
+    )
+    plan = _plan(nn.Flatten(), input._prepared_shape(a.shape[1:]))
+    images, out = (
+        Images(a, warp=input._warp(a.shape[1:], distortion)),
+        call.backend.empty((len(a), *plan.shapes[0])),
+    )
+    call.backend.forward(
+        plan, call.backend.zeros(0), images, whole("seed", seed, 0, 2**64 - 1), out
+    )
+    return out
+
+
 def softmax_cross_entropy(logits: Any, labels: Any, label_smoothing: float = 0.0) -> float:
     """The mean loss of logits (N, classes) against class numbers (N,)."""
-    return _score(logits, labels, label_smoothing)[0] / len(logits)
+    return loss_and_gradient(CrossEntropy(label_smoothing), logits, labels)[0]
 
 
 def softmax_cross_entropy_backward(logits: Any, labels: Any, label_smoothing: float = 0.0) -> Array:
-    return _score(logits, labels, label_smoothing)[2]
+    return loss_and_gradient(CrossEntropy(label_smoothing), logits, labels)[1]
+
+
+def loss_and_gradient(loss: Loss, out: Any, labels: Any, rbf: bool = False) -> tuple[float, Array]:
+    """Any of `pylenet.losses`. `rbf` says that `out` comes from an RBF layer."""
+    scoring = instance("loss", loss, Loss, "losses.MSE()")._scoring(rbf)
+    backend = backend_of(logits=out, labels=labels)
+    out = _Call(logits=out).ranked("logits", "(N, classes)")
+    classes = whole("the number of classes", out.shape[1], 1, 2**24)
+    total, _, dout = backend.score(scoring, out, _arrays.labels(labels, len(out), classes, backend))
+    return total / len(out), dout
 
 
 def update(
@@ -148,6 +240,8 @@ def update(
     rule = instance("optimizer", optimizer, Optimizer, "optim.Adam()")._rule()
     if state is not None and not (isinstance(state, dict) and set(state) in (set(), {*rule.state})):
         raise ValueError(f"state must be None, or a dict of {rule.state} from the last step")
+    if isinstance(optimizer, LevenbergMarquardt) and not state:
+        raise ValueError('state must hold "step_size", which is 1 / (mu + curvature)')
     call = _Call(w=w, dw=dw, **(state or {}))
     backend, w = call.backend, call.arrays["w"]
     names, size = ("w", "dw", *rule.state), padded(w.size)
@@ -160,23 +254,14 @@ def update(
     return rows["w"], {name: rows[name] for name in rule.state}
 
 
-def _conv(call: "_Call", stride: int | Pair, padding: int | Pair) -> nn.Layer:
+def _conv(call: "_Call", *options: Any) -> nn.Layer:
     maps, _, height, width = call.ranked("w", "(O, C, KH, KW)").shape
-    return nn.Conv2d(maps, (height, width), stride, padding)
+    return nn.Conv2d(maps, (height, width), *options)
 
 
 def _dense(call: "_Call") -> nn.Layer:
     call.ranked("a", "(N, I)")
     return nn.Dense(len(call.ranked("w", "(O, I)")))
-
-
-def _score(logits: Any, labels: Any, smoothing: float) -> tuple[float, float, Array]:
-    backend_of(logits=logits, labels=labels)
-    call = _Call(logits=logits)
-    logits = call.ranked("logits", "(N, classes)")
-    whole("the number of classes", logits.shape[1], 1, 2**24)
-    labels = _arrays.labels(labels, len(logits), logits.shape[1], call.backend)
-    return call.backend.score(CrossEntropy(smoothing), logits, labels)
 
 
 class _Call:
@@ -210,6 +295,7 @@ class _Call:
         a, plan, params = self._network(layer)
         dout, da = self.shaped("dout", (len(a), *plan.shapes[1])), self.backend.empty(a.shape)
         gradient = self.backend.backward(plan, params, Images(a), seed, dout, da)
+        self._disconnect(plan, gradient)
         return da, *(view.copy() for view in plan.views(gradient).values())
 
     def elementwise(self, layer: nn.Layer) -> Array:
@@ -231,7 +317,7 @@ class _Call:
 
     def _network(self, layer: nn.Layer) -> tuple[Array, Plan, Array]:
         a = self.arrays["a"]
-        if not isinstance(layer, nn.Dropout | nn.Dense):
+        if not isinstance(layer, nn.Dropout | nn.Dense | nn.RBF):
             self.ranked("a", "(N, C, H, W)")
         whole("the number of images in a", a.shape[0] if a.ndim else 0, 1)
         plan = _plan(layer, a.shape[1:])
@@ -239,4 +325,12 @@ class _Call:
         for name, view in zip("wb", plan.views(params).values(), strict=False):
             if name in self.arrays:
                 view[...] = self.shaped(name, view.shape)
+        if plan.centres is not None:
+            params[...] = self.backend.to_device(plan.constants())
+        self._disconnect(plan, params)
         return a, plan, params
+
+    def _disconnect(self, plan: Plan, flat: Array) -> None:
+        for key, present in plan.wiring.items():
+            view = plan.views(flat)[key]
+            view *= self.backend.to_device(present)

@@ -5,6 +5,7 @@ optimiser can serve many models. Weight decay applies to biases too.
 """
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ __all__ = [
     "AdamW",
     "Constant",
     "Cosine",
+    "LevenbergMarquardt",
     "Linear",
     "Optimizer",
+    "PerEpoch",
     "Schedule",
     "StepDecay",
 ]
@@ -34,6 +37,7 @@ class Kind(enum.IntEnum):
     NESTEROV = 2
     ADAM = 3
     ADAMW = 4
+    LEVENBERG_MARQUARDT = 5
 
 
 class Rule(NamedTuple):
@@ -50,7 +54,7 @@ class Rule(NamedTuple):
         """A row of `Rates` (csrc/common/plan.h) for each step, counted from zero."""
         table = np.ones((len(rate), 3), np.float32)
         table[:, 0] = rate
-        if self.kind >= Kind.ADAM:
+        if self.kind in (Kind.ADAM, Kind.ADAMW):
             t = np.arange(len(rate)) + (first_step + 1.0)
             with np.errstate(under="ignore"):
                 table[:, 1] = 1 / (1 - self.beta1**t)
@@ -121,6 +125,27 @@ class AdamW(Adam):
         return super()._rule()._replace(kind=Kind.ADAMW)
 
 
+@dataclass(frozen=True)
+class LevenbergMarquardt(Optimizer):
+    """The 1998 paper's stochastic diagonal method: w -= lr / (mu + h) * g.
+
+    h is the weight's second derivative. It is estimated before each epoch, on that epoch's first
+    `samples` images, and held during it.
+    """
+
+    lr: float = 5e-4
+    mu: float = 1.0
+    samples: int = 500
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(mu=real("mu", self.mu, 1e-30), samples=whole("samples", self.samples, 1))
+
+    def _rule(self) -> Rule:
+        return Rule(Kind.LEVENBERG_MARQUARDT, ("step_size",), self.weight_decay, 0.0)
+
+
 class Schedule(Setting):
     """Base of all schedules. A schedule spans one run of `fit`."""
 
@@ -176,3 +201,18 @@ class StepDecay(Schedule):
 
     def factors(self, steps: Array, steps_per_epoch: int, epochs: int) -> Array:
         return np.asarray(self.factor ** (steps // steps_per_epoch // self.every))
+
+
+@dataclass(frozen=True)
+class PerEpoch(Schedule):
+    """A factor for each epoch in turn. The last one holds from then on."""
+
+    each: Sequence[float]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.each, Sequence) or not self.each:
+            raise ValueError(f"PerEpoch needs a list of factors, not {self.each!r}")
+        self._set(each=tuple(real("a factor", factor, 0) for factor in self.each))
+
+    def factors(self, steps: Array, steps_per_epoch: int, epochs: int) -> Array:
+        return np.take(self.each, steps // steps_per_epoch, mode="clip")

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ._backend import Epoch, Images, to_host
+from ._curvature import curvature
 from ._native import core
-from ._settings import Setting, instance, whole
+from ._settings import Setting, choice, instance, whole
 from ._types import Array
+from .distortions import Distortion
 from .losses import CrossEntropy, Loss
-from .optim import Adam, Constant, Optimizer, Schedule
+from .optim import Adam, Constant, LevenbergMarquardt, Optimizer, Schedule
 
 if TYPE_CHECKING:
     from .model import Sequential
@@ -42,17 +44,21 @@ class Recipe(Setting):
     optimizer: Optimizer = dataclasses.field(default_factory=Adam)
     schedule: Schedule = dataclasses.field(default_factory=Constant)
     loss: Loss = dataclasses.field(default_factory=CrossEntropy)
-    shuffle: bool = True
+    shuffle: bool | str = True  # "once" keeps one random order for every epoch
+    distortion: Distortion = dataclasses.field(default_factory=Distortion)
 
     def __post_init__(self) -> None:
         self._set(
             epochs=whole("epochs", self.epochs, 1),
             batch_size=whole("batch_size", self.batch_size, 1),
-            shuffle=bool(self.shuffle),
+            shuffle=choice("shuffle, if not a bool,", self.shuffle, ["once"])
+            if isinstance(self.shuffle, str)
+            else bool(self.shuffle),
         )
         instance("optimizer", self.optimizer, Optimizer, "optim.Adam()")
         instance("schedule", self.schedule, Schedule, "optim.Cosine()")
         instance("loss", self.loss, Loss, "losses.CrossEntropy()")
+        instance("distortion", self.distortion, Distortion, "pylenet.Distortion(shift=2)")
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,7 @@ class Run:
         self.batch = min(recipe.batch_size, len(labels))
         self.steps_per_epoch = -(-len(labels) // self.batch)
         self.rule = recipe.optimizer._rule()
+        self.warp = model.input._warp(model.input_shape, recipe.distortion)
         self.gradient = model._backend.zeros(model._plan.size)
         self.spare = self.gradient[:0]  # the weights and state from before this epoch
         few = slice(None, None, -(-len(labels) // min(self.batch, 16)))
@@ -144,25 +151,25 @@ class Run:
 
     @contextlib.contextmanager
     def _undone_if_diverged(self) -> Iterator[None]:
-        model = self.model
-        size, names = model._params.size, model._state_names
-        if len(self.spare) != size + model._state.size:
-            self.spare = model._backend.zeros(size + model._state.size)
-        self.spare[:size], self.spare[size:] = model._params, model._state
+        model, weights = self.model, self.model._weights
+        size, names = weights.params.size, weights.state_names
+        if len(self.spare) != size + weights.state.size:
+            self.spare = model._backend.zeros(size + weights.state.size)
+        self.spare[:size], self.spare[size:] = weights.params, weights.state
         before = model.recipe, model.input, model._position
         try:
             yield
         except DivergenceError:
             model.recipe, model.input, model._position = before
-            model._new_state(names)
-            model._params[...], model._state[...] = self.spare[:size], self.spare[size:]
+            weights.new_state(names)
+            weights.params[...], weights.state[...] = self.spare[:size], self.spare[size:]
             raise
 
     def _epoch(self, title: str, show: Callable[[int], object]) -> dict[str, float]:
         model, backend, count = self.model, self.model._backend, len(self.labels)
-        start = self.start
-        if model._state_names != self.rule.state or not start.optimizer_steps:
-            model._new_state(self.rule.state)
+        start, weights = self.start, model._weights
+        if weights.state_names != self.rule.state or not start.optimizer_steps:
+            weights.new_state(self.rule.state)
             start = dataclasses.replace(start, optimizer_steps=0)
         model.input = model.input._fitted(self.images, backend)
         model.recipe = self.recipe
@@ -177,7 +184,7 @@ class Run:
         finally:
             done = self.steps_per_epoch if progress[0] == count else int(progress[0]) // self.batch
             model._position = start.after(done - skipped)
-            ends = [backend.extent(a)[0] for a in (model._params, model._state) if a.size]
+            ends = [backend.extent(a)[0] for a in (weights.params, weights.state) if a.size]
             loss = float(progress[1] / max(progress[0] - skipped * self.batch, 1))
             if math.isnan(sum(ends)) or not loss + self._probe_loss() < self.worst_loss:
                 raise DivergenceError(
@@ -188,29 +195,35 @@ class Run:
         return {"loss": loss, "accuracy": float(progress[2] / (count - skipped * self.batch))}
 
     def _describe(self, start: Position, skipped: int) -> Epoch:
-        model, recipe = self.model, self.recipe
+        model, weights, recipe = self.model, self.model._weights, self.recipe
         first_step = max(start.steps - skipped, 0)
         order = np.arange(len(self.labels), dtype=np.int32)
         if recipe.shuffle:
-            core.shuffle(order, model.seed, first_step)
+            core.shuffle(order, model.seed, 0 if recipe.shuffle == "once" else first_step)
+        if isinstance(optimizer := recipe.optimizer, LevenbergMarquardt) and not skipped:
+            first = self.images.pixels[model._backend.to_device(order[: optimizer.samples])]
+            h = curvature(weights, self.images._replace(pixels=first), recipe.loss, model.seed)
+            weights.state[...] = model._backend.to_device(1 / (np.float32(optimizer.mu) + h))
         steps = np.arange(self.steps_per_epoch) + (start.run_steps - skipped)
         factors = recipe.schedule.factors(steps, self.steps_per_epoch, start.run_epochs)
         rates = np.zeros((self.steps_per_epoch, 3), np.float32)
         rate = recipe.optimizer.lr * factors[skipped:]
         rates[skipped:] = self.rule.rates(rate, start.optimizer_steps)
         return Epoch(
-            images=self.images,
+            images=self.images._replace(warp=self.warp),
             labels=self.labels,
             order=model._backend.to_device(order),
             batch=self.batch,
-            loss=recipe.loss,
+            loss=model._scoring(recipe.loss),
             rule=self.rule,
             rates=model._backend.to_device(rates),
             seed=model.seed,
             first_step=first_step,
-            params=model._params,
-            state=model._state,
+            params=weights.params,
+            state=weights.state,
             gradient=self.gradient,
+            mask=weights.mask,
+            masked=weights.masked,
         )
 
 

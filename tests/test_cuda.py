@@ -10,9 +10,9 @@ from support import (
     ROOT,
     assert_close,
     assert_same_weights,
+    batch,
     odd_network,
     plain_lenet,
-    random_batch,
     run_python,
 )
 
@@ -34,10 +34,6 @@ def controls(emulator):
 
 def tiny_network(**options):
     return pylenet.Sequential([nn.Dense(5), nn.Tanh(), nn.Dense(3)], (6,), seed=0, **options)
-
-
-def batch(model, count):
-    return random_batch(np.random.default_rng(0), model, count)
 
 
 @pytest.mark.parametrize("build", [plain_lenet, odd_network])

@@ -10,14 +10,11 @@ from support import (
     plain_lenet,
     random_batch,
     random_network,
+    twin,
 )
 
 import pylenet
-from pylenet import optim, reference
-
-
-def twin(model):
-    return reference.Network(model.layers, model.state_dict(), model.seed)
+from pylenet import optim
 
 
 def check_pass(model, x, y):
@@ -31,7 +28,9 @@ def test_random_networks(target, seed):
     rng = np.random.default_rng(seed)
     model = random_network(rng, device=target.device)
     for count in 1, int(rng.integers(2, 40)):
-        check_pass(model, *random_batch(rng, model, count))
+        x, y = random_batch(rng, model, count)
+        check_pass(model, x, y)
+    assert_close(model.curvature(x), twin(model).curvature(x), 1e-4)
 
 
 def test_blank_paper_does_not_open_relus_whose_bias_is_zero(target, digits):

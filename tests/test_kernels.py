@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import OPTIMIZERS, assert_close, normal
 
-from pylenet import reference
+from pylenet import Distortion, losses, reference
 
 EDGES = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33]  # around each vector width
 
@@ -78,9 +78,72 @@ def test_pooling(target, name):
         a = normal(rng, rng.choice(EDGES), 3, rng.integers(2, 8), cols)
         check(target, name, a)
         check(target, name, np.round(a))  # ties
+        for size in 1, 3, 5:
+            check(target, name, np.round(normal(rng, 2, 2, size + 4, cols + size)), size=size)
 
 
-@pytest.mark.parametrize("name", ["tanh", "sigmoid", "relu", "leaky_relu"])
+def test_trainable_subsampling(target):
+    rng = np.random.default_rng(0)
+    for images, cols in zip(EDGES, [2, 3, 7, 8, 9, 15, 16, 17, 33, 34, 5], strict=True):
+        a = normal(rng, images, 3, rng.integers(2, 8), cols) + 1
+        check(target, "subsample", a, (normal(rng, 3), normal(rng, 3)))
+
+
+def test_rbf(target):
+    rng = np.random.default_rng(0)
+    for images, inputs in zip(EDGES, reversed(EDGES), strict=True):
+        check(target, "rbf", normal(rng, images, inputs), (normal(rng, 5, inputs),))
+
+
+@pytest.mark.parametrize("images", [1, 17])
+def test_connection_tables_unit_biases_and_padding_values(target, images):
+    rng = np.random.default_rng(images)
+    a, w = normal(rng, images, 3, 9, 21), normal(rng, 2, 3, 5, 3)
+    for stride in 1, 2:
+        options = {
+            "stride": stride,
+            "padding": 2,
+            "padding_value": -1,
+            "connections": [[2], [0, 2]],
+        }
+        b = normal(rng, *reference.conv2d(a, w, **options).shape[1:])
+        out = reference.conv2d(a, w, b, **options)
+        assert_close(target.ops.conv2d(a, w, b, **options), out)
+        assert_close(
+            target.ops.conv2d_backward(a, w, out, unit_biases=True, **options),
+            reference.conv2d_backward(a, w, out, unit_biases=True, **options),
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pad": 2},
+        {"resize": (32, 5)},
+        {"crop": 2, "resize": (4, 19), "pad": 3},
+        {"distortion": Distortion(shift=30)},
+        {"distortion": Distortion(2, 0.1, 0.2, 0.3, 20), "seed": 5},
+        {"distortion": Distortion(rotation=9, elastic=1.5, smoothness=1.2), "pad": 1, "seed": 6},
+    ],
+    ids=str,
+)
+def test_warp(target, options):
+    a = np.random.default_rng(0).random((5, 2, 11, 18), np.float32)
+    assert_close(target.ops.warp(a, **options), reference.warp(a, **options))
+
+
+@pytest.mark.parametrize("rbf", [False, True])
+@pytest.mark.parametrize("loss", [losses.MSE(), losses.MAP(0.5), losses.MAP(200)], ids=str)
+def test_the_papers_losses(target, loss, rbf):
+    rng = np.random.default_rng(0)
+    for shift in 0, -150:
+        arguments = loss, normal(rng, 19, 7) + shift, rng.integers(0, 7, 19), rbf
+        assert_close(
+            target.ops.loss_and_gradient(*arguments), reference.loss_and_gradient(*arguments)
+        )
+
+
+@pytest.mark.parametrize("name", ["tanh", "scaled_tanh", "sigmoid", "relu", "leaky_relu"])
 def test_activations(target, name):
     rng = np.random.default_rng(0)
     for size in [*EDGES[1:], 4096, 9001]:

@@ -19,8 +19,8 @@ def test_lenet5_is_the_familiar_network(capsys):
     assert model.state_dict()["3.weight"].shape == (16, 6, 5, 5)
     table = model.summary()
     assert capsys.readouterr().out == table + "\n"
-    assert table.splitlines()[5].split() == ["3", "Conv2d", "16x10x10", "2,416"]
-    assert table.endswith("61,706")
+    assert table.splitlines()[5].split() == ["3", "Conv2d", "16x10x10", "2,416", "241,600"]
+    assert table.split()[-2] == "61,706"
 
 
 def test_one_epoch_of_mnist_reaches_99_percent(mnist):

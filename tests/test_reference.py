@@ -2,23 +2,18 @@
 
 import numpy as np
 import pytest
-from support import OPTIMIZERS, assert_close, odd_network, plain_lenet, random_batch
+from support import (
+    OPTIMIZERS,
+    assert_close,
+    numeric_gradient,
+    odd_network,
+    plain_lenet,
+    random_batch,
+)
 
 import pylenet
 from pylenet import layers as nn
 from pylenet import optim, reference
-
-
-def numeric_gradient(function, array):
-    gradient = np.zeros_like(array)
-    for index in np.ndindex(array.shape):
-        middle = array[index]
-        array[index] = middle + 1e-6
-        above = function()
-        array[index] = middle - 1e-6
-        gradient[index] = (above - function()) / 2e-6
-        array[index] = middle
-    return gradient
 
 
 @pytest.mark.parametrize(
@@ -26,9 +21,14 @@ def numeric_gradient(function, array):
     [
         ("conv2d", [(2, 2, 6, 7), (3, 2, 3, 2), (3,)], {"stride": (2, 1), "padding": (1, 2)}),
         ("dense", [(3, 4), (5, 4), (5,)], {}),
+        ("subsample", [(2, 2, 5, 4), (2,), (2,)], {}),
+        ("avg_pool2d", [(1, 2, 7, 6)], {"size": 3}),
         ("dropout", [(3, 9)], {"p": 0.4, "seed": 1}),
         *((name, [(2, 2, 5, 4)], {}) for name in ["avg_pool2d", "max_pool2d"]),
-        *((name, [(3, 9)], {}) for name in ["tanh", "sigmoid", "relu", "leaky_relu"]),
+        *(
+            (name, [(3, 9)], {})
+            for name in ["tanh", "scaled_tanh", "sigmoid", "relu", "leaky_relu"]
+        ),
     ],
 )
 def test_each_gradient(name, shapes, options):

@@ -32,25 +32,22 @@ auto released(F f, Arguments&&... arguments) {
   return f(arguments...);
 }
 
+inline Shape to_shape(py::handle s) { return {item<int>(s, 0), item<int>(s, 1), item<int>(s, 2)}; }
+inline Pair to_pair(py::handle p) { return {item<int>(p, 0), item<int>(p, 1)}; }
+
 inline Stage to_stage(py::handle stage) {
-  const auto shape = [&](const char* name) {
-    const py::object s = stage.attr(name);
-    return Shape{item<int>(s, 0), item<int>(s, 1), item<int>(s, 2)};
-  };
-  const auto pair = [&](const char* name) {
-    const py::object p = stage.attr(name);
-    return Pair{item<int>(p, 0), item<int>(p, 1)};
-  };
   return {.op = field<Op>(stage, "op"),
           .activation = field<Activation>(stage, "activation"),
           .pool = field<Pool>(stage, "pool"),
-          .in = shape("input"),
-          .mid = shape("mid"),
-          .out = shape("output"),
-          .kernel = pair("kernel"),
-          .stride = pair("stride"),
-          .padding = pair("padding"),
-          .leak = field<float>(stage, "leak"),
+          .in = to_shape(stage.attr("input")),
+          .mid = to_shape(stage.attr("mid")),
+          .out = to_shape(stage.attr("output")),
+          .kernel = to_pair(stage.attr("kernel")),
+          .stride = to_pair(stage.attr("stride")),
+          .padding = to_pair(stage.attr("padding")),
+          .curve = {field<float>(stage, "slope"), field<float>(stage, "amplitude")},
+          .fill = field<float>(stage, "fill"),
+          .unit_biases = field<bool>(stage, "unit_biases"),
           .drop = field<float>(stage, "drop"),
           .layer = field<int>(stage, "layer"),
           .weights = field<int>(stage, "weights"),
@@ -70,7 +67,21 @@ struct Stages {
   Plan plan() const { return {list.data(), int(list.size()), list.back().end}; }
 };
 
-inline Loss to_loss(py::handle loss) { return {field<float>(loss, "label_smoothing")}; }
+inline Loss to_loss(py::handle rule) {
+  return {Criterion(item<int>(rule, 0)), item<float>(rule, 1), item<float>(rule, 2),
+          item<float>(rule, 3), item<float>(rule, 4)};
+}
+
+inline Warp to_warp(py::handle warp) {
+  if (warp.is_none()) return {};
+  const auto most = [&](const char* name) { return field<float>(warp.attr("distortion"), name); };
+  return {to_shape(warp.attr("source")),
+          field<int>(warp, "crop"),
+          to_pair(warp.attr("resized")),
+          field<int>(warp, "pad"),
+          {most("shift"), most("scale"), most("squeeze"), most("shear"), most("rotation"),
+           most("elastic"), most("smoothness")}};
+}
 
 inline Optimizer to_optimizer(py::handle rule) {
   const double beta1 = field<double>(rule, "beta1"), beta2 = field<double>(rule, "beta2");
@@ -90,7 +101,11 @@ Images to_images(py::handle images) {
   const bool bytes = Arrays::item_size(pixels) == 1;
   return {bytes ? static_cast<const void*>(Arrays::template data<uint8_t>(pixels))
                 : Arrays::template data<float>(pixels),
-          bytes, item<float>(images, 1), item<float>(images, 2), int(py::len(pixels))};
+          bytes,
+          item<float>(images, 1),
+          item<float>(images, 2),
+          int(py::len(pixels)),
+          to_warp(py::object(images[py::int_(3)]))};
 }
 
 template <class Arrays>
@@ -109,7 +124,10 @@ Epoch to_epoch(py::handle epoch) {
           .first_step = field<uint64_t>(epoch, "first_step"),
           .params = floats("params"),
           .state = floats("state"),
-          .gradient = floats("gradient")};
+          .gradient = floats("gradient"),
+          .mask = floats("mask"),
+          .mask_begin = item<int>(epoch.attr("masked"), 0),
+          .mask_end = item<int>(epoch.attr("masked"), 1)};
 }
 
 }  // namespace pylenet::bindings

@@ -68,9 +68,9 @@ void define_engine(py::module_& m) {
   });
   m.def("predict_small", predict_small);
   m.def("backward", [](const Stages& stages, py::handle params, py::handle images, uint64_t seed,
-                       py::handle dout, py::handle gradient, py::handle din) {
+                       py::handle dout, py::handle gradient, py::handle din, py::handle squares) {
     released(cpu::backward, stages.plan(), floats(params), to_images<Host>(images), Noise{seed, 0},
-             floats(dout), floats(gradient), floats(din));
+             floats(dout), floats(gradient), floats(din), floats(squares));
   });
   m.def("score",
         [](py::handle loss, py::array logits, py::handle labels, float weight, py::handle dlogits) {

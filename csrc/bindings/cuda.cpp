@@ -61,9 +61,9 @@ void define(py::module_& m) {
              seed ? &noise : nullptr, floats(out));
   });
   m.def("backward", [](py::handle call, py::handle params, py::handle images, uint64_t seed,
-                       py::handle dout, py::handle gradient, py::handle din) {
+                       py::handle dout, py::handle gradient, py::handle din, py::handle squares) {
     released(cuda::backward, to_call(call), floats(params), to_images<Device>(images),
-             Noise{seed, 0}, floats(dout), floats(gradient), floats(din));
+             Noise{seed, 0}, floats(dout), floats(gradient), floats(din), floats(squares));
   });
   m.def("train", [](py::handle call, py::handle epoch, double seconds, py::array progress) {
     released(cuda::train, to_call(call), to_epoch<Device>(epoch), seconds,

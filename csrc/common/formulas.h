@@ -10,12 +10,16 @@
 
 namespace pylenet {
 
-// The three operations that have no operator. cpu/vec.h specialises them for its vector.
+// The operations that have no operator. cpu/vec.h specialises them for its vector.
 template <class T>
 struct Math;
 
 template <>
 struct Math<float> {
+  using Word = uint32_t;
+  // Between floats and whole numbers, from 0 to 2^31.
+  static PYLENET_INLINE Word whole(float x) { return Word(int(x)); }
+  static PYLENET_INLINE float real(Word x) { return float(int(x)); }
   static PYLENET_INLINE float sqrt(float x) { return sqrtf(x); }
   static PYLENET_INLINE float log(float x) { return logf(x); }
   // The float whose exponent field holds the low bits of x's mantissa.
@@ -69,16 +73,19 @@ struct Activated {
 
 // Every activation rises with x, so it commutes with max pooling.
 template <Activation A, class T>
-PYLENET_INLINE Activated<T> activate(T x, float leak) {
+PYLENET_INLINE Activated<T> activate(T x, Curve curve) {
   const T one = splat<T>(1.0f);
   if constexpr (A == Activation::relu) {
     return {greater(T{}, x), x > 0.0f ? one : T{}};
   } else if constexpr (A == Activation::leaky_relu) {
-    const T slope = x > 0.0f ? one : splat<T>(leak);
+    const T slope = x > 0.0f ? one : splat<T>(curve.slope);
     return {x * slope, slope};
   } else if constexpr (A == Activation::tanh) {
     const T y = hyperbolic_tangent(x);
     return {y, 1.0f - y * y};
+  } else if constexpr (A == Activation::scaled_tanh) {
+    const T y = hyperbolic_tangent(x * curve.slope);
+    return {y * curve.amplitude, (1.0f - y * y) * (curve.amplitude * curve.slope)};
   } else if constexpr (A == Activation::sigmoid) {
     const T e = exponential(-x), y = 1.0f / (1.0f + e);
     return {y, e * y * y};
@@ -94,32 +101,73 @@ PYLENET_INLINE void with_activation(Activation a, F f) {
   if (a == relu) return f(std::integral_constant<Activation, relu>{});
   if (a == leaky_relu) return f(std::integral_constant<Activation, leaky_relu>{});
   if (a == tanh) return f(std::integral_constant<Activation, tanh>{});
+  if (a == scaled_tanh) return f(std::integral_constant<Activation, scaled_tanh>{});
   if (a == sigmoid) return f(std::integral_constant<Activation, sigmoid>{});
   f(std::integral_constant<Activation, none>{});
+}
+
+template <class T>
+PYLENET_INLINE T greater_or_nan(T a, T b) {
+  return a != a ? a : greater(a, b);
 }
 
 // Activates and pools one 2x2 block, given in reading order. Leaves each input's slope in its place
 // (average pooling's quarter is not included). Of equal maxima the first takes the gradient.
 template <Activation A, Pool P, class T>
-PYLENET_INLINE T activate_and_pool(T (&z)[4], float leak) {
+PYLENET_INLINE T activate_and_pool(T (&z)[4], Curve curve) {
   if constexpr (P == Pool::average) {
     T y[4];
     for (int i = 0; i < 4; ++i) {
-      const Activated<T> a = activate<A>(z[i], leak);
+      const Activated<T> a = activate<A>(z[i], curve);
       y[i] = a.value;
       z[i] = a.slope;
     }
     return ((y[0] + y[1]) + (y[2] + y[3])) * 0.25f;
   } else {
     T top = z[0];
-    for (int i = 1; i < 4; ++i) top = z[i] != z[i] ? z[i] : greater(z[i], top);
-    const Activated<T> a = activate<A>(top, leak);
+    for (int i = 1; i < 4; ++i) top = greater_or_nan(z[i], top);
+    const Activated<T> a = activate<A>(top, curve);
     T unclaimed = a.slope;
     for (int i = 0; i < 4; ++i) {
       z[i] = z[i] == top ? unclaimed : T{};
       unclaimed -= z[i];
     }
     return a.value;
+  }
+}
+
+// Pools a window of any size. read(i) gives the value i places on from its upper left corner.
+template <class T, class Read>
+PYLENET_INLINE T pool_window(const Stage& s, Read read) {
+  const int side = s.kernel.y;
+  T result = s.op == Op::max_pool ? read(0) : T{};
+  for (int y = 0; y < side; ++y) {
+    for (int x = 0; x < side; ++x) {
+      const T value = read(y * s.in.cols + x);
+      result = s.op == Op::max_pool ? greater_or_nan(value, result) : result + value;
+    }
+  }
+  return s.op == Op::max_pool ? result : result * (1.0f / float(side * side));
+}
+
+// Shares a window's gradient out through write(i, gradient), which may overwrite value i.
+template <class T, class Read, class Write>
+PYLENET_INLINE void unpool_window(const Stage& s, T gradient, bool squared, Read read,
+                                  Write write) {
+  const int side = s.kernel.y;
+  const float share = 1.0f / float(side * side);
+  const T top = s.op == Op::max_pool ? pool_window<T>(s, read) : T{};
+  for (int y = 0; y < side; ++y) {
+    for (int x = 0; x < side; ++x) {
+      const int i = y * s.in.cols + x;
+      if (s.op == Op::max_pool) {
+        const auto wins = read(i) == top;
+        write(i, wins ? gradient : T{});
+        gradient = wins ? T{} : gradient;
+      } else {
+        write(i, gradient * (squared ? share * share : share));
+      }
+    }
   }
 }
 
@@ -138,9 +186,27 @@ PYLENET_INLINE Scored<T> score(const Loss& loss, const T* logits, int classes, T
     predicted = logits[i] > top ? splat<T>(float(i)) : predicted;
     top = greater(logits[i], top);
   }
+  const T correct = predicted == label ? splat<T>(1.0f) : T{};
+  if (loss.criterion != Criterion::cross_entropy) {
+    T sum = {};
+    for (int i = 0; i < classes; ++i) {
+      const auto own = label == float(i);
+      if (loss.criterion == Criterion::penalty) {  // an RBF unit's logit is minus its penalty
+        sum -= own ? logits[i] : T{};
+        gradient[i] = own ? -weight : T{};
+      } else {
+        const T error = logits[i] - (own ? splat<T>(loss.on) : splat<T>(loss.off));
+        sum += error * error;
+        gradient[i] = 2.0f * weight * error;
+      }
+    }
+    return {sum, correct};
+  }
+
+  top = greater(splat<T>(loss.rubbish), top);
   const T other = splat<T>(loss.smoothing / float(classes));
   const T own = other + (1.0f - loss.smoothing);
-  T total = {}, expected = {};
+  T total = exponential(loss.rubbish - top), expected = {};
   for (int start = 0; start < classes; start += 256) {  // one long float sum would drift
     T part = {}, expected_part = {};
     for (int i = start; i < lesser(start + 256, classes); ++i) {
@@ -155,11 +221,11 @@ PYLENET_INLINE Scored<T> score(const Loss& loss, const T* logits, int classes, T
   for (int i = 0; i < classes; ++i) {
     gradient[i] = (gradient[i] / total - (label == float(i) ? own : other)) * weight;
   }
-  return {Math<T>::log(total) - expected, predicted == label ? splat<T>(1.0f) : T{}};
+  return {Math<T>::log(total) - expected, correct};
 }
 
-// PyTorch's update rules. `first` and `second` are the optimiser's state for this weight; a rule
-// that has no use for one never touches it.
+// The update rules, which are PyTorch's where it has them. `first` and `second` are the optimiser's
+// state for this weight; a rule that has no use for one never touches it.
 template <Rule R, class T>
 PYLENET_INLINE void update(const Optimizer& o, const Rates& r, T g, T& w, T* first, T* second) {
   if constexpr (R == Rule::adamw) {
@@ -169,6 +235,8 @@ PYLENET_INLINE void update(const Optimizer& o, const Rates& r, T g, T& w, T* fir
   }
   if constexpr (R == Rule::sgd) {
     w -= r.rate * g;
+  } else if constexpr (R == Rule::levenberg_marquardt) {
+    w -= r.rate * *first * g;  // the state is 1 / (mu + curvature)
   } else if constexpr (R == Rule::momentum || R == Rule::nesterov) {
     const T velocity = *first = o.beta1 * *first + g;
     w -= r.rate * (R == Rule::nesterov ? g + o.beta1 * velocity : velocity);
@@ -179,6 +247,15 @@ PYLENET_INLINE void update(const Optimizer& o, const Rates& r, T g, T& w, T* fir
   }
 }
 
+// The same, except that where `mask` is zero the weight stays and its state sees no gradient.
+template <Rule R, class T>
+PYLENET_INLINE void update_masked(const Optimizer& o, const Rates& r, T g, T mask, T& w, T* first,
+                                  T* second) {
+  T moved = w * mask;
+  update<R>(o, r, g * mask, moved, first, second);
+  w = mask > 0.0f ? moved : w;
+}
+
 // Calls f with the rule as a compile-time constant.
 template <class F>
 PYLENET_INLINE void with_rule(Rule rule, F f) {
@@ -186,6 +263,7 @@ PYLENET_INLINE void with_rule(Rule rule, F f) {
   if (rule == momentum) return f(std::integral_constant<Rule, momentum>{});
   if (rule == nesterov) return f(std::integral_constant<Rule, nesterov>{});
   if (rule == adam) return f(std::integral_constant<Rule, adam>{});
+  if (rule == levenberg_marquardt) return f(std::integral_constant<Rule, levenberg_marquardt>{});
   if (rule == adamw) return f(std::integral_constant<Rule, adamw>{});
   f(std::integral_constant<Rule, sgd>{});
 }

@@ -25,8 +25,8 @@ struct Offsets {
   }
 };
 
-enum class Op : int { none, conv, dense, dropout };
-enum class Activation : int { none, relu, leaky_relu, tanh, sigmoid };
+enum class Op : int { none, conv, dense, dropout, subsample, average_pool, max_pool, rbf };
+enum class Activation : int { none, relu, leaky_relu, tanh, sigmoid, scaled_tanh };
 enum class Pool : int { none, average, max };
 
 // One image's maps. A flat vector is 1 x 1 x n.
@@ -39,23 +39,36 @@ struct Pair {
   int y, x;
 };
 
+// An activation's constants.
+struct Curve {
+  float slope;      // a leaky ReLU's below zero, or what a scaled tanh multiplies its input by
+  float amplitude;  // of a scaled tanh
+};
+
 // in -> op -> mid -> activation -> 2x2 pool -> out. Any of the three may be absent.
 //
 // A stage's parameters are one run of the flat array: rows of weights, then the biases.
 // A convolution has a row for each kernel row, holding [kernel column][input map][output map].
-// A dense layer has a row for each output, holding [input].
+// A dense layer has a row for each output, holding [input]; so has an RBF layer, with no biases.
+// Trainable subsampling has one row, holding [map].
 struct Stage {
   Op op;
   Activation activation;
   Pool pool;
   Shape in, mid, out;
   Pair kernel, stride, padding;
-  float leak;  // slope of the leaky ReLU below zero
-  float drop;  // probability that dropout zeroes a value
-  int layer;   // position of the op in the user's list; names dropout's random stream
+  Curve curve;
+  float fill;        // what a convolution pads with
+  bool unit_biases;  // a bias for each output, not for each map
+  float drop;        // probability that dropout zeroes a value
+  int layer;         // position of the op in the user's list; names dropout's random stream
   int weights, pitch, biases, end;  // offsets in floats, and the distance between weight rows
 
   PYLENET_INLINE int parameters() const { return end - weights; }
+  PYLENET_INLINE bool learns() const { return end > weights && op != Op::rbf; }
+  PYLENET_INLINE bool has_windows() const {
+    return op == Op::subsample || op == Op::average_pool || op == Op::max_pool;
+  }
   PYLENET_INLINE Index padded_inputs() const {
     return Index(in.maps) * (in.rows + 2 * padding.y) * (in.cols + 2 * padding.x);
   }
@@ -74,12 +87,31 @@ struct Plan {
     double cost = 0;
     for (int i = 0; i < count; ++i) {
       const Stage& s = stages[i];
-      const double fan_in = s.op == Op::conv    ? double(s.kernel.y) * s.kernel.x * s.in.maps
-                            : s.op == Op::dense ? s.in.size()
-                                                : 0;
+      const double fan_in = s.op == Op::conv ? double(s.kernel.y) * s.kernel.x * s.in.maps
+                            : s.op == Op::dense || s.op == Op::rbf ? s.in.size()
+                                                                   : 0;
       cost += (fan_in + 8) * s.mid.size() + double(s.padded_inputs());
     }
     return cost;
+  }
+};
+
+// The most that each random change may be; see pylenet/distortions.py.
+struct Distortion {
+  float shift, scale, squeeze, shear, rotation, elastic, smoothness;
+};
+
+// How images are reshaped on their way in. They are cropped, resized, padded and distorted.
+struct Warp {
+  Shape source;  // all zero if images come in as they are
+  int crop;
+  Pair resized;
+  int pad;
+  Distortion distortion;
+
+  PYLENET_INLINE bool active() const { return source.maps > 0; }
+  PYLENET_INLINE Shape target() const {
+    return {source.maps, resized.y + 2 * pad, resized.x + 2 * pad};
   }
 };
 
@@ -89,14 +121,19 @@ struct Images {
   bool bytes;
   float scale, offset;
   int count;
+  Warp warp = {};
 };
 
-// Softmax cross-entropy against labels that are blended with the uniform distribution.
+enum class Criterion : int { cross_entropy, squared_error, penalty };
+
 struct Loss {
-  float smoothing;
+  Criterion criterion;
+  float smoothing;  // cross-entropy: the share of a label that is spread over all the classes
+  float rubbish;    // cross-entropy: the fixed logit of one more class, or minus infinity
+  float off, on;    // squared error: the targets
 };
 
-enum class Rule : int { sgd, momentum, nesterov, adam, adamw };
+enum class Rule : int { sgd, momentum, nesterov, adam, adamw, levenberg_marquardt };
 
 struct Optimizer {
   Rule rule;
@@ -113,7 +150,7 @@ struct Rates {
   float correction2;  // 1 / sqrt(1 - beta2^t)
 };
 
-// Names the dropout masks of one step.
+// Names the dropout masks and distortions of one step.
 struct Noise {
   uint64_t seed, step;
 };
@@ -139,8 +176,10 @@ struct Epoch {
   uint64_t seed;
   uint64_t first_step;  // steps that the model took before this epoch
   float* params;
-  float* state;     // the optimiser's arrays, one after the other, each laid out like params
-  float* gradient;  // working space, laid out like params
+  float* state;       // the optimiser's arrays, one after the other, each laid out like params
+  float* gradient;    // working space, laid out like params
+  const float* mask;  // laid out like params: 0 holds a parameter still
+  int mask_begin, mask_end;  // outside this range it is all 1, and is not read
 
   // All the images as one batch, in order, for a pass that updates nothing.
   static PYLENET_INLINE Epoch of_one_batch(const float* params, const Images& images, Noise noise,

@@ -16,7 +16,7 @@ PYLENET_INLINE uint64_t mix(uint64_t x) {
 }
 
 // Streams from zero up belong to the layer at that position.
-constexpr int kShuffleStream = -1;
+constexpr int kShuffleStream = -1, kDistortStream = -2;
 
 PYLENET_INLINE uint64_t stream_key(uint64_t seed, uint64_t step, int stream) {
   return mix(mix(mix(seed) + step) + uint64_t(stream));

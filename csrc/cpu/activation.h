@@ -75,7 +75,7 @@ template <bool Packed, Activation A, Pool P, bool Training>
 void activate_rows(const Pass& pass, const Rows<const float>& z, float* out) {
   const OutputRows<Packed, P != Pool::none> rows(pass.stage, z);
   const Slopes<Training ? saved_slopes(A, P) : Saved::nothing> slopes{pass.slopes};
-  const float leak = pass.stage.leak;
+  const Curve curve = pass.stage.curve;
   const Index pitch = z.pitch;
   const float* in = z.data;
   Index slope = rows.slope;
@@ -83,7 +83,7 @@ void activate_rows(const Pass& pass, const Rows<const float>& z, float* out) {
   for (int row = 0; row < rows.count; ++row, in += rows.kSide * pitch, out += rows.length) {
     for (int i = 0; i < rows.length; i += kLanes) {
       if constexpr (P == Pool::none) {
-        const Activated<Vec> a = activate<A>(load(in + i, rows.left(i)), leak);
+        const Activated<Vec> a = activate<A>(load(in + i, rows.left(i)), curve);
         store(out + i, a.value, rows.left(i));
         slopes.save(slope++, a.slope);
       } else {
@@ -93,7 +93,7 @@ void activate_rows(const Pass& pass, const Rows<const float>& z, float* out) {
               load(in + q / 2 * pitch + 2 * i + q % 2 * kLanes, rows.left_of_input(i, q % 2));
         }
         if constexpr (!Packed) unzip(block[0], block[1]), unzip(block[2], block[3]);
-        store(out + i, activate_and_pool<A, P>(block, leak), rows.left(i));
+        store(out + i, activate_and_pool<A, P>(block, curve), rows.left(i));
         PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes.save(slope++, block[q]);
       }
     }
@@ -105,7 +105,7 @@ void deactivate_rows(const Pass& pass, const float* dout, const Rows<float>& dz)
   const Stage& s = pass.stage;
   const OutputRows<Packed, Pooled> rows(s, dz);
   const Slopes<S> slopes{pass.slopes};
-  const float share = s.pool == Pool::average ? 0.25f : 1.0f;
+  const float share = s.pool != Pool::average ? 1.0f : pass.squared ? 0.0625f : 0.25f;
   const int width = Packed ? kLanes : 1;
   const bool odd_column = s.mid.cols % 2;
   const Index pitch = dz.pitch;

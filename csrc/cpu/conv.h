@@ -32,7 +32,13 @@ class Convolution {
                                             at_.taps, pass_.lookahead, at_.points, s_.pitch,
                                             b.in_point, b.sum_point});
         for (int i = 0; i < maps; ++i) {
-          sums_to_rows(b, at_.sums + i * b.sum_plane, pass_.params[s_.biases + first + i]);
+          const float* const biases = pass_.params + s_.biases;
+          sums_to_rows(b, at_.sums + i * b.sum_plane, s_.unit_biases ? 0 : biases[first + i]);
+          if (s_.unit_biases) {
+            for_each_unit(b, first + i, [&](float* z, Index unit, int n) {
+              store(z, load(z) + (Packed ? splat<Vec>(biases[unit]) : load(biases + unit, n)));
+            });
+          }
           activate(pass_, {at_.z, at_.z_pitch, first + i, b.row, b.rows}, out);
         }
       }
@@ -50,7 +56,15 @@ class Convolution {
     at_.for_each_band([&](const Band& b) {
       for (int map = 0; map < s_.mid.maps; ++map) {
         deactivate(pass_, dout, {at_.z, at_.z_pitch, map, b.row, b.rows});
-        dbias[map] += rows_to_sums(b, at_.sums + map * b.sum_plane);
+        const float total = rows_to_sums(b, at_.sums + map * b.sum_plane);
+        if (s_.unit_biases) {
+          for_each_unit(b, map, [&](const float* dz, Index unit, int n) {
+            const Vec gradient = Packed ? splat<Vec>(sum_lanes(load(dz))) : load(dz, n);
+            store(dbias + unit, load(dbias + unit, n) + gradient, n);
+          });
+        } else {
+          dbias[map] += total;
+        }
       }
       transform_inputs(b);
       for (Index point = 0; point < at_.points; ++point) {
@@ -76,6 +90,17 @@ class Convolution {
   static constexpr int kWidth = Packed ? kLanes : 1;
 
   static PYLENET_INLINE int left(int floats) { return Packed ? kLanes : floats; }
+
+  // Calls f(place in `z`, first unit, units left in the row) for each vector of a map's band.
+  template <class F>
+  void for_each_unit(const Band& b, int map, F f) const {
+    for (int y = 0; y < b.rows; ++y) {
+      const Index row = (Index(map) * s_.mid.rows + b.row + y) * s_.mid.cols;
+      for (int x = 0; x < s_.mid.cols; x += kLanes / kWidth) {
+        f(at_.z + y * at_.z_pitch + x * kWidth, row + x, Packed ? 1 : s_.mid.cols - x);
+      }
+    }
+  }
 
   // Calls f(input offset, source offset, floats) for each run that the two have in common.
   template <class F>
@@ -109,7 +134,8 @@ class Convolution {
   void pad_input() const {
     const float* const in = pass_.in;
     float* const source = at_.source;
-    clear(source, at_.source_floats());
+    const Vec fill = splat<Vec>(pass_.squared ? s_.fill * s_.fill : s_.fill);
+    for (Index i = 0, end = at_.source_floats(); i < end; i += kLanes) store(source + i, fill);
     for_each_run([=](Index i, Index j, int n) { move(in + i, source + j, n); });
   }
 

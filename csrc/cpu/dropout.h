@@ -18,7 +18,9 @@ void dropout(const Pass& pass, const float* in, float* out) {
   const float drop = pass.stage.drop;
   Words index = Words(lane_numbers()) * (packed ? size : 1) + uint32_t(pass.first) * size;
   for (int i = 0; i < floats; i += kLanes, index += packed ? 1 : kLanes) {
-    store(out + i, load(in + i, floats - i) * dropout_factor<Vec>(key, index, drop), floats - i);
+    const Vec factor = dropout_factor<Vec>(key, index, drop);
+    store(out + i, load(in + i, floats - i) * (pass.squared ? factor * factor : factor),
+          floats - i);
   }
 }
 

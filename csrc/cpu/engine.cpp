@@ -1,7 +1,6 @@
 // The back end's entry points, each a loop over groups (group.h) or rounds (round.h).
 #include "cpu/engine.h"
 
-#include <array>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -13,12 +12,6 @@
 
 namespace pylenet::cpu {
 namespace {
-
-std::array<int, kMaxLanes> counting_from(int first) {
-  std::array<int, kMaxLanes> indices;
-  std::iota(indices.begin(), indices.end(), first);
-  return indices;
-}
 
 // Calls f(begin, end) on pieces of [0, count), in parallel if there are several, and returns the
 // results.
@@ -34,8 +27,7 @@ auto map_pieces(Index count, Index piece, F f) {
 
 void forward(const Plan& plan, const float* params, const Images& images, const Noise* noise,
              float* out) {
-  Network net{plan, kernels(), params, images, noise != nullptr};
-  if (noise) net.seed = noise->seed, net.step = noise->step;
+  Network net{plan, kernels(), params, images, noise != nullptr, noise ? *noise : Noise{}};
   const Tasks tasks(plan, net.kernels, images.count);
   for_each_task(tasks.count(), images.count * plan.image_cost() > kParallelCost, [&](int t) {
     const Task task = tasks[t];
@@ -48,8 +40,8 @@ void forward(const Plan& plan, const float* params, const Images& images, const 
 }
 
 void backward(const Plan& plan, const float* params, const Images& images, Noise noise,
-              const float* dout, float* gradient, float* din) {
-  const Network net{plan, kernels(), params, images, true, noise.seed, noise.step};
+              const float* dout, float* gradient, float* din, const float* squared_params) {
+  const Network net{plan, kernels(), params, images, true, noise, squared_params};
   const Images douts{dout, false, 1, 0, images.count};
   // Nobody reads the last stage's output, so it runs forward only if it has slopes to save.
   const Stage& last = plan.stages[plan.count - 1];
@@ -90,7 +82,7 @@ Totals score(const Loss& loss, const float* logits, int rows, int classes, const
 
 void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progress) {
   const Stopwatch stopwatch;
-  Network net{plan, kernels(), epoch.params, epoch.images, true, epoch.seed};
+  Network net{plan, kernels(), epoch.params, epoch.images, true};
   const Round round(net, epoch.batch);
   struct alignas(128) Tally : Totals {};
   std::vector<Tally> tallies(round.size());  // one for each task, on cache lines of its own
@@ -99,7 +91,7 @@ void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progr
   Totals sum = {progress.loss, progress.correct};
   while (done < epoch.images.count && std::isfinite(sum.loss)) {
     const Span span = epoch.span(done, round.size());
-    net.step = epoch.first_step + span.step;
+    net.noise = {epoch.seed, epoch.first_step + span.step};
     const int tasks = round.run(
         span.images,
         {epoch.gradient, span.earlier > 0, span.completes ? &epoch : nullptr,
@@ -125,7 +117,8 @@ void update(const Optimizer& optimizer, const Rates& rates, const float* gradien
             float* state, Index count) {
   const Kernels& k = kernels();
   map_pieces(count, 1 << 15, [&](Index begin, Index end) {
-    k.update(optimizer, rates, gradient + begin, params + begin, state + begin, count, end - begin);
+    k.update(optimizer, rates, gradient + begin, nullptr, params + begin, state + begin, count,
+             end - begin);
     return 0;
   });
 }

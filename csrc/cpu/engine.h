@@ -10,8 +10,9 @@ namespace pylenet::cpu {
 void forward(const Plan&, const float* params, const Images&, const Noise*, float* out);
 
 // Back-propagates `dout`, a row for each image, into `gradient` and, unless it is null, `din`.
+// Given the parameters' squares, it takes diagonal Gauss-Newton second derivatives back instead.
 void backward(const Plan&, const float* params, const Images&, Noise, const float* dout,
-              float* gradient, float* din);
+              float* gradient, float* din, const float* squared_params);
 
 // Sums the loss over rows of logits, and writes its gradient times `weight` to `dlogits`.
 Totals score(const Loss&, const float* logits, int rows, int classes, const int* labels,

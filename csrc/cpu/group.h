@@ -1,6 +1,8 @@
 // Cuts a batch into groups, and takes one group through the network while it is in a core's cache.
 #pragma once
 
+#include <array>
+#include <numeric>
 #include <vector>
 
 #include "common/random.h"
@@ -11,6 +13,12 @@ namespace pylenet::cpu {
 
 // Less work than this is done before a second thread could be told of it.
 constexpr double kParallelCost = 1.5e6;
+
+inline std::array<int, kMaxLanes> counting_from(int first) {
+  std::array<int, kMaxLanes> indices;
+  std::iota(indices.begin(), indices.end(), first);
+  return indices;
+}
 
 // Images [first, first + count) of a batch: one packed group, or single images one after another.
 struct Task {
@@ -57,11 +65,13 @@ struct Workspace {
   Index gradients[2] = {}, scratch = 0, floats = 0;
 
   // Empty if the width is zero.
-  Workspace(const Plan& plan, const Kernels& kernels, int width, bool training) {
+  Workspace(const Plan& plan, const Kernels& kernels, const Warp& warp, int width, bool training) {
     if (!width) return;
     stages.resize(plan.count + 1);
     Offsets offsets;
-    Index largest = Index(plan.outputs()) * width, most_scratch = 0;
+    Index largest = Index(plan.outputs()) * width;
+    Index most_scratch =
+        warp.active() ? Index(plan.inputs()) * width + warp.source.size() + kMaxLanes : 0;
     for (int i = 0; i < plan.count; ++i) {
       const Needs needs = kernels.needs(plan.stages[i], width, training);
       const Index in = Index(plan.stages[i].in.size()) * width;
@@ -83,9 +93,11 @@ struct Network {
   const float* params;
   const Images& images;
   bool training;
-  uint64_t seed = 0, step = 0;
-  Workspace single{plan, kernels, 1, training};
-  Workspace packed{plan, kernels, 2 * images.count > kernels.lanes ? kernels.lanes : 0, training};
+  Noise noise = {};
+  const float* squared_params = nullptr;  // if given, the backward pass takes second derivatives
+  Workspace single{plan, kernels, images.warp, 1, training};
+  Workspace packed{plan, kernels, images.warp, 2 * images.count > kernels.lanes ? kernels.lanes : 0,
+                   training};
 };
 
 // This thread's working memory. It holds nothing from one task to the next.
@@ -106,7 +118,20 @@ class Group {
         first_(first),
         count_(count),
         width_(width) {
-    input_ = bring(net.images, net.plan.inputs(), indices, memory_ + at_.stages[0].in);
+    float* const group = memory_ + at_.stages[0].in;
+    const int size = net.plan.inputs();
+    if (net.images.warp.active()) {
+      float* const rows = memory_ + at_.scratch;
+      for (int i = 0; i < count; ++i) {
+        net.kernels.warp(net.images, indices[i], net.noise, first + i, rows + Index(size) * width,
+                         rows + Index(size) * i);
+      }
+      net.kernels.gather({rows, false, net.images.scale, net.images.offset, count}, size,
+                         counting_from(0).data(), count, width, group);
+      input_ = group;
+    } else {
+      input_ = bring(net.images, size, indices, group);
+    }
   }
 
   // Runs the first `stages` stages and returns their output. A single image's goes to `row`, if
@@ -128,11 +153,12 @@ class Group {
   void backward(const float* dout, float* rows, F traces_of) const {
     const Plan& plan = net_.plan;
     int last = 0;
-    while (!rows && last < plan.count && plan.stages[last].parameters() == 0) ++last;
+    while (!rows && last < plan.count && !plan.stages[last].learns()) ++last;
     for (int i = plan.count - 1; i >= last; --i) {
       float* din = memory_ + at_.gradients[i % 2];
       if (i == last && (!rows || width_ == 1)) din = rows;
-      net_.kernels.backward(pass(i), dout, din, traces_of(i));
+      net_.kernels.backward(net_.squared_params ? squared_pass(i) : pass(i), dout, din,
+                            traces_of(i));
       dout = din;
     }
     if (rows) deliver(dout, plan.inputs(), rows);
@@ -160,9 +186,25 @@ class Group {
             i ? memory_ + at_.stages[i].in : input_,
             net_.training ? memory_ + at_.stages[i].slopes : nullptr,
             memory_ + at_.scratch,
-            s.op == Op::dropout ? stream_key(net_.seed, net_.step, s.layer) : 0,
+            s.op == Op::dropout ? stream_key(net_.noise.seed, net_.noise.step, s.layer) : 0,
             first_,
-            lookahead_};
+            lookahead_,
+            false};
+  }
+
+  // Squares what the stage's backward pass multiplies by. No earlier stage needs it any more.
+  Pass squared_pass(int i) const {
+    Pass p = pass(i);
+    const auto square = [](const float* from, float* to, Index n) {
+      for (Index j = 0; j < n; ++j) to[j] = from[j] * from[j];
+      return to;
+    };
+    if (p.stage.learns())
+      p.in = square(p.in, memory_ + at_.stages[i].in, Index(p.stage.in.size()) * width_);
+    const Needs needs = net_.kernels.needs(p.stage, width_, true);
+    if (needs.float_slopes) square(p.slopes, p.slopes, needs.slopes);
+    p.params = net_.squared_params, p.squared = true;
+    return p;
   }
 
   const Network& net_;

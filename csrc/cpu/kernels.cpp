@@ -9,6 +9,9 @@
 #include "cpu/dropout.h"
 #include "cpu/gather.h"
 #include "cpu/learn.h"
+#include "cpu/rbf.h"
+#include "cpu/subsample.h"
+#include "cpu/warp.h"
 
 namespace pylenet::cpu {
 namespace {
@@ -16,8 +19,10 @@ namespace {
 Needs needs(const Stage& s, int width, bool training) {
   const Index scratch = s.op == Op::conv    ? conv_scratch(s, width, training)
                         : s.op == Op::dense ? dense_scratch(s, width)
+                        : s.has_windows()   ? 2 * subsampled_floats(s, width)
                                             : 0;
-  return {training ? slope_floats(s, width) : 0, scratch};
+  return {training ? slope_floats(s, width) : 0, scratch,
+          saved_slopes(s.activation, s.pool) == Saved::floats};
 }
 
 void forward(const Pass& pass, float* out) {
@@ -30,6 +35,13 @@ void forward(const Pass& pass, float* out) {
       return dense_forward(pass, out);
     case Op::dropout:
       return dropout(pass, pass.in, out);
+    case Op::subsample:
+      return subsample_forward(pass, out);
+    case Op::average_pool:
+    case Op::max_pool:
+      return pool_forward(pass, out);
+    case Op::rbf:
+      return rbf_forward(pass, out);
   }
 }
 
@@ -43,6 +55,13 @@ void backward(const Pass& pass, const float* dout, float* din, const Traces& tra
       return dense_backward(pass, dout, din, traces);
     case Op::dropout:
       return dropout(pass, dout, din);
+    case Op::subsample:
+      return subsample_backward(pass, dout, din, traces);
+    case Op::average_pool:
+    case Op::max_pool:
+      return pool_backward(pass, dout, din);
+    case Op::rbf:
+      return rbf_backward(pass, dout, din);
   }
 }
 
@@ -69,6 +88,7 @@ extern const Kernels PYLENET_ISA = {
     .lanes = kLanes,
     .gather = gather,
     .scatter = scatter,
+    .warp = warp_image,
     .extent = extent,
     .needs = needs,
     .forward = forward,

@@ -24,21 +24,25 @@ struct Pass {
   uint64_t dropout_key;
   int first;             // place in the batch of the group's first image
   Lookahead* lookahead;  // for the forward pass; may be null
+  // Second derivatives go back through the squares of everything that first derivatives go through.
+  // The caller has squared the parameters, the inputs and the slopes; constants are left to square.
+  bool squared;
 };
 
 // Where a backward pass leaves what the parameters' gradient is made from.
 struct Traces {
-  float* partial;        // convolution: this group's gradient, laid out like the stage's parameters
-  bool add;              // add to `partial`, which an earlier group has written
-  float* inputs;         // dense: a row of stage.pitch floats for each image
-  float* deltas;         // dense: a padded row of output gradients for each image
-  int images;            // how many of the group's lanes hold an image
+  float* partial;  // all but dense: this group's gradient, laid out like the stage's parameters
+  bool add;        // add to `partial`, which an earlier group has written
+  float* inputs;   // dense: a row of stage.pitch floats for each image
+  float* deltas;   // dense: a padded row of output gradients for each image
+  int images;      // how many of the group's lanes hold an image
   Lookahead* lookahead;  // for the backward pass; may be null
 };
 
 // Floats that a stage needs for a group.
 struct Needs {
   Index slopes, scratch;
+  bool float_slopes;  // and not bits
 };
 
 // A window of a row-major matrix.
@@ -66,6 +70,8 @@ struct Kernels {
   void (*gather)(const Images&, int size, const int* indices, int count, int width, float* group);
   // Writes a group's first `count` images as rows.
   void (*scatter)(const float* group, int size, int count, int width, float* rows, Index pitch);
+  // Warps image `index`, which has this place in its batch. `spare` holds it and a vector more.
+  void (*warp)(const Images&, int index, Noise, int place, float* spare, float* out);
   Extent (*extent)(const Images&, Index begin, Index end);
 
   Needs (*needs)(const Stage&, int width, bool training);
@@ -78,9 +84,10 @@ struct Kernels {
   // out (+)= deltas^T inputs, over the images.
   void (*dense_gradient)(Block deltas, Block inputs, Block out, bool add);
   void (*sum_rows)(Block in, float* out, bool add);
-  // Updates `count` parameters. The optimiser's arrays lie `stride` floats apart.
-  void (*update)(const Optimizer&, const Rates&, const float* gradient, float* params, float* state,
-                 Index stride, Index count);
+  // Updates `count` parameters. The optimiser's arrays lie `stride` floats apart; `mask` may be
+  // null.
+  void (*update)(const Optimizer&, const Rates&, const float* gradient, const float* mask,
+                 float* params, float* state, Index stride, Index count);
 
   // Runs nothing but independent multiply-adds, and returns how many floating-point operations.
   double (*burn)(Index rounds);

@@ -32,16 +32,23 @@ void sum_rows(Block in, float* out, bool add) {
 
 // Parameters and state are aligned to a vector.
 void update_run(const Optimizer& optimizer, const Rates& rates, const float* gradient,
-                float* params, float* state, Index stride, Index count) {
+                const float* mask, float* params, float* state, Index stride, Index count) {
   with_rule(optimizer.rule, [=](auto R) {
     const Optimizer o = optimizer;  // copies that no store can alias
     const Rates r = rates;
     const auto at = [](float* p) { return reinterpret_cast<Vec*>(p); };
-    for (Index i = 0; i < count; i += kLanes) {
-      Vec w = load(params + i);
-      update<R>(o, r, load(gradient + i), w, at(state + i), at(state + stride + i));
-      store(params + i, w);
-    }
+    with_flag(mask != nullptr, [&](auto Masked) {
+      constexpr Rule kRule = decltype(R)::value;
+      for (Index i = 0; i < count; i += kLanes) {
+        Vec w = load(params + i), *first = at(state + i), *second = at(state + stride + i);
+        if constexpr (Masked) {
+          update_masked<kRule>(o, r, load(gradient + i), load(mask + i), w, first, second);
+        } else {
+          update<kRule>(o, r, load(gradient + i), w, first, second);
+        }
+        store(params + i, w);
+      }
+    });
   });
 }
 

@@ -50,7 +50,7 @@ class Round {
       } else {
         places_[i].partials = offsets.take(Index(most_tasks) * s.parameters());
       }
-      add_slices(i);
+      if (s.learns()) add_slices(i);
     }
     static thread_local Buffer buffer;
     memory_ = buffer.reserve(offsets.end);
@@ -146,11 +146,11 @@ class Round {
   template <class F>
   void fetch_for_group(Lookahead& lookahead, F traces_of) const {
     static thread_local uint64_t fetched_step = 0;
-    const bool stale = std::exchange(fetched_step, net_.step) != net_.step;
+    const bool stale = std::exchange(fetched_step, net_.noise.step) != net_.noise.step;
     for (int i = net_.plan.count - 1; i >= 0; --i) {
       const Stage& s = net_.plan.stages[i];
       const Traces traces = traces_of(i);
-      if (s.op == Op::conv) lookahead.add(traces.partial, s.parameters(), true);
+      if (s.op != Op::dense && s.learns()) lookahead.add(traces.partial, s.parameters(), true);
       if (s.op != Op::dense) continue;
       lookahead.add(traces.deltas, Index(traces.images) * (s.end - s.biases), true);
       lookahead.add(traces.inputs, Index(traces.images) * s.pitch, true);
@@ -198,8 +198,10 @@ class Round {
     const int rows_at_once = slice.cols == s.pitch ? slice.rows : 1;
     for (int row = 0; row < slice.rows; row += rows_at_once) {
       const Index at = start + Index(row) * s.pitch;
-      k.update(to.epoch->optimizer, *to.rates, out.data + row * out.pitch, to.epoch->params + at,
-               to.epoch->state + at, net_.plan.parameters, rows_at_once * slice.cols);
+      const Epoch& e = *to.epoch;
+      const bool masked = s.weights < e.mask_end && s.end > e.mask_begin;
+      k.update(e.optimizer, *to.rates, out.data + row * out.pitch, masked ? e.mask + at : nullptr,
+               e.params + at, e.state + at, net_.plan.parameters, rows_at_once * slice.cols);
     }
   }
 

@@ -79,10 +79,14 @@ PYLENET_INLINE void store(float* p, Vec v, int n) {
 #endif
 }
 
-PYLENET_INLINE Vec load(const uint8_t* p, int n) {
+PYLENET_INLINE Ints widen(const uint8_t* p, int n) {
   Ints wide = {};
   if (n < kLanes) {
+#if PYLENET_AVX512
+    wide = Ints(_mm512_maskz_cvtepu8_epi32(0xffff, _mm_maskz_loadu_epi8(first_lanes(n), p)));
+#else
     for (int i = 0; i < n; ++i) wide[i] = p[i];
+#endif
   } else {
 #if PYLENET_AVX512
     wide = Ints(_mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128((const __m128i*)p)));
@@ -92,7 +96,21 @@ PYLENET_INLINE Vec load(const uint8_t* p, int n) {
     for (int i = 0; i < kLanes; ++i) wide[i] = p[i];
 #endif
   }
-  return __builtin_convertvector(wide, Vec);
+  return wide;
+}
+
+PYLENET_INLINE Vec load(const uint8_t* p, int n) {
+  return __builtin_convertvector(widen(p, n), Vec);
+}
+
+PYLENET_INLINE Vec gather_lanes(const float* p, Words places) {
+#if PYLENET_AVX512
+  return _mm512_mask_i32gather_ps(Vec{}, 0xffff, __m512i(places), p, 4);
+#else
+  Vec v;
+  PYLENET_UNROLL for (int i = 0; i < kLanes; ++i) v[i] = p[places[i]];
+  return v;
+#endif
 }
 
 // A bit for each lane above zero.
@@ -230,6 +248,10 @@ PYLENET_INLINE void with_flag(bool flag, F f) {
 template <>
 struct pylenet::Math<pylenet::cpu::Vec> {
   using Vec = cpu::Vec;
+  using Word = cpu::Words;
+
+  static PYLENET_INLINE Word whole(Vec x) { return Word(__builtin_convertvector(x, cpu::Ints)); }
+  static PYLENET_INLINE Vec real(Word x) { return __builtin_convertvector(cpu::Ints(x), Vec); }
 
   static PYLENET_INLINE Vec sqrt(Vec x) {
 #if PYLENET_AVX512

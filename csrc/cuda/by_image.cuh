@@ -2,9 +2,12 @@
 // first phase of a training step. Between stages there is only a block barrier.
 #pragma once
 
+#include "common/warp.h"
 #include "cuda/activation.cuh"
 #include "cuda/conv.cuh"
 #include "cuda/dense.cuh"
+#include "cuda/rbf.cuh"
+#include "cuda/subsample.cuh"
 
 namespace pylenet::cuda {
 
@@ -28,6 +31,8 @@ struct Learning {
   int round;  // the most images in a pair of launches
   const float* dout;
   float* din;
+  const float*
+      squared_params;  // if given, second derivatives go back, through squares of everything
   float *partials, *traces, *scores;  // for each group, each image and each image
   Index partials_pitch, traces_pitch;
   Progress* progress;  // read by the first phase and advanced by the second
@@ -42,15 +47,42 @@ PYLENET_DEVICE Group make_group(const Network& net, int images) {
   return {arenas, net.arena, lesser(net.group, images), net.params};
 }
 
-// Brings in images `order[first ...]`, or `first ...` where there is no order.
+PYLENET_DEVICE float pixel(const Images& images, Index at) {
+  return images.bytes ? static_cast<const uint8_t*>(images.pixels)[at]
+                      : static_cast<const float*>(images.pixels)[at];
+}
+
+// Brings in images `order[first ...]`, or `first ...` where there is no order. `place` is the first
+// one's in its batch.
 PYLENET_DEVICE void gather(const Group& g, Index to, int size, const Images& from, const int* order,
-                           int first) {
-  for_each_value(g, size, [&](int image, int i) {
-    const Index at = Index(order ? order[first + image] : first + image) * size + i;
-    const float pixel = from.bytes ? static_cast<const uint8_t*>(from.pixels)[at]
-                                   : static_cast<const float*>(from.pixels)[at];
-    g.at(image, to)[i] = pixel * from.scale + from.offset;
-  });
+                           int first, Noise noise = {}, int place = 0) {
+  const auto index = [&](int image) { return Index(order ? order[first + image] : first + image); };
+  if (from.warp.active()) {
+    constexpr int kRows = 4;  // a thread takes these many of one column
+    const Shape source = from.warp.source, target = from.warp.target();
+    const int runs = ceil_div(target.rows, kRows);
+    for_each(g.images * runs * target.cols, [&](int image) {
+      const int x = next(image, target.cols), top = kRows * next(image, runs);
+      const Motion motion = draw_motion(from.warp, noise, place + image);
+      warp_column(from.warp, motion, float(x), top, lesser(top + kRows, target.rows),
+                  [&](int y, const Sample<float>& s) {
+                    const int right = s.right > 0, down = s.down > 0 ? source.cols : 0;
+                    for (int map = 0; map < source.maps; ++map) {
+                      const Index at =
+                          (index(image) * source.maps + map) * source.rows * source.cols + s.corner;
+                      const float value =
+                          s.blend(pixel(from, at), pixel(from, at + right), pixel(from, at + down),
+                                  pixel(from, at + down + right));
+                      g.at(image, to)[(map * target.rows + y) * target.cols + x] =
+                          value * from.scale + from.offset;
+                    }
+                  });
+    });
+  } else {
+    for_each_value(g, size, [&](int image, int i) {
+      g.at(image, to)[i] = pixel(from, index(image) * size + i) * from.scale + from.offset;
+    });
+  }
   __syncthreads();
 }
 
@@ -68,7 +100,9 @@ PYLENET_DEVICE void forward(const Network& net, const Group& g, bool training, b
     if (p.stage.op == Op::conv) conv_forward(g, p);
     if (p.stage.op == Op::dense)
       g.images == 1 ? dense_forward<1>(g, p) : dense_forward<kMostImages>(g, p);
-    if (p.stage.op == Op::dropout && noisy) dropout(g, p, noise, first);
+    if (p.stage.op == Op::dropout && noisy) dropout(g, p, noise, first, false);
+    if (p.stage.has_windows()) subsample_forward(g, p);
+    if (p.stage.op == Op::rbf) rbf_forward(g, p);
     __syncthreads();
     if (has_activation(p.stage)) {
       activate_maps(g, p, training);
@@ -78,17 +112,22 @@ PYLENET_DEVICE void forward(const Network& net, const Group& g, bool training, b
 }
 
 // Runs back as far as the first parameters, or to the input if its gradient is wanted.
-PYLENET_DEVICE void backward(const Network& net, const Group& g, const Learning& job, Noise noise,
+PYLENET_DEVICE void backward(const Network& net, Group g, const Learning& job, Noise noise,
                              int first, float* partials, float* traces) {
+  const bool squared = job.squared_params;
+  if (squared) g.params = job.squared_params;
   int last = 0;
-  while (!job.din && last < net.count && net.stages[last].stage.parameters() == 0) ++last;
+  while (!job.din && last < net.count && !net.stages[last].stage.learns()) ++last;
   for (int i = net.count - 1; i >= last; --i) {
     const Placed& p = net.stages[i];
-    if (has_activation(p.stage)) {
-      deactivate_maps(g, p);
-      __syncthreads();
+    if (squared && p.stage.learns()) {
+      for_each_value(g, p.stage.in.size(),
+                     [&](int image, int j) { g.at(image, p.in)[j] *= g.at(image, p.in)[j]; });
     }
-    if (p.stage.op == Op::conv) conv_traces(g, p, partials + p.trace);
+    if (has_activation(p.stage)) deactivate_maps(g, p, squared);
+    __syncthreads();
+    if (p.stage.op == Op::conv) conv_traces(g, p, squared, partials + p.trace);
+    if (p.stage.op == Op::subsample) subsample_traces(g, p, partials + p.trace);
     if (p.stage.op == Op::dense) dense_traces(g, p, traces + p.trace, job.traces_pitch);
     if (i == last && !job.din) break;
     __syncthreads();  // the input has been read, and its gradient may replace it
@@ -96,7 +135,9 @@ PYLENET_DEVICE void backward(const Network& net, const Group& g, const Learning&
     if (p.stage.op == Op::dense) {
       g.images == 1 ? dense_input_gradient<1>(g, p) : dense_input_gradient<kMostImages>(g, p);
     }
-    if (p.stage.op == Op::dropout) dropout(g, p, noise, first);
+    if (p.stage.op == Op::dropout) dropout(g, p, noise, first, squared);
+    if (p.stage.has_windows()) subsample_input_gradient(g, p, squared);
+    if (p.stage.op == Op::rbf) rbf_input_gradient(g, p);
     __syncthreads();
   }
 }
@@ -108,7 +149,7 @@ __global__ void __launch_bounds__(kPredictThreads, Shared ? 2 : 1)
   for (Index first = Index(blockIdx.x) * net.group; first < images.count;
        first += gridDim.x * net.group) {
     const Group g = make_group<Shared>(net, images.count - int(first));
-    gather(g, head.in, head.stage.in.size(), images, nullptr, int(first));
+    gather(g, head.in, head.stage.in.size(), images, nullptr, int(first), noise, int(first));
     forward(net, g, false, noisy, noise, int(first));
     deliver(g, tail.out, tail.stage.out.size(), out, int(first));
     __syncthreads();
@@ -131,7 +172,8 @@ __global__ void __launch_bounds__(learn_threads(Shared), 1)
   for (int group = blockIdx.x; group * net.group < span.images; group += gridDim.x) {
     const int first = group * net.group;
     const Group g = make_group<Shared>(net, span.images - first);
-    gather(g, head.in, head.stage.in.size(), epoch.images, epoch.order, done + first);
+    gather(g, head.in, head.stage.in.size(), epoch.images, epoch.order, done + first, noise,
+           span.earlier + first);
     forward(net, g, true, true, noise, span.earlier + first);
     if (job.dout) {
       gather(g, tail.out, outputs, {job.dout, false, 1, 0, 0}, nullptr, done + first);

@@ -9,19 +9,20 @@ namespace pylenet::cuda {
 constexpr int kUpdateThreads = 256;
 
 PYLENET_DEVICE void update_one(const Optimizer& optimizer, const Rates& rates, float gradient,
-                               float* params, float* state, Index stride, Index i) {
+                               float mask, float* params, float* state, Index stride, Index i) {
   with_rule(optimizer.rule, [&](auto rule) {
-    update<decltype(rule)::value>(optimizer, rates, gradient, params[i], state + i,
-                                  state + stride + i);
+    update_masked<decltype(rule)::value>(optimizer, rates, gradient, mask, params[i], state + i,
+                                         state + stride + i);
   });
 }
 
-// This thread's part of the gradient of parameters [quad, quad + 4).
-PYLENET_DEVICE void sum_traces(const Network& net, const Learning& job, int images, int quad,
+// This thread's part of the gradient of parameters [quad, quad + 4). False if they are constants.
+PYLENET_DEVICE bool sum_traces(const Network& net, const Learning& job, int images, int quad,
                                int lane, float (&sum)[4]) {
   const Placed* p = net.stages;
   while (quad >= p->stage.end) ++p;
   const Stage& s = p->stage;
+  if (!s.learns()) return false;
   const bool dense = s.op == Op::dense;
   const float* values = (dense ? job.traces : job.partials) + p->trace;
   const float* factors = nullptr;
@@ -43,6 +44,7 @@ PYLENET_DEVICE void sum_traces(const Network& net, const Learning& job, int imag
     const float factor = factors ? factors[n * pitch] : 1.0f;
     sum[0] += factor * v.x, sum[1] += factor * v.y, sum[2] += factor * v.z, sum[3] += factor * v.w;
   }
+  return true;
 }
 
 // The last block only keeps the score and moves the epoch on.
@@ -69,13 +71,14 @@ __global__ void __launch_bounds__(kUpdateThreads)
 
   const int i = blockIdx.x * blockDim.x + threadIdx.x, lane = i % 4;
   float sum[4] = {};
-  if (i < parameters) sum_traces(net, job, span.images, i - lane, lane, sum);
+  const bool learns = i < parameters && sum_traces(net, job, span.images, i - lane, lane, sum);
   sum_across(sum, 4);
-  if (i >= parameters) return;
+  if (!learns) return;
   float gradient = lane == 0 ? sum[0] : lane == 1 ? sum[1] : lane == 2 ? sum[2] : sum[3];
   if (span.earlier) gradient += epoch.gradient[i];
   if (span.completes && !job.dout) {
-    update_one(epoch.optimizer, epoch.rates[span.step], gradient, epoch.params, epoch.state,
+    const float mask = i >= epoch.mask_begin && i < epoch.mask_end ? epoch.mask[i] : 1.0f;
+    update_one(epoch.optimizer, epoch.rates[span.step], gradient, mask, epoch.params, epoch.state,
                parameters, i);
   } else {
     epoch.gradient[i] = gradient;
@@ -85,7 +88,7 @@ __global__ void __launch_bounds__(kUpdateThreads)
 __global__ void update_kernel(Optimizer optimizer, const Rates* rates, const float* gradient,
                               float* params, float* state, Index count) {
   const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (i < count) update_one(optimizer, *rates, gradient[i], params, state, count, i);
+  if (i < count) update_one(optimizer, *rates, gradient[i], 1.0f, params, state, count, i);
 }
 
 }  // namespace pylenet::cuda

@@ -18,6 +18,8 @@ struct Correlation {
   const float* weights;
   int y_step, x_step, in_step, out_step;  // in the weights
   const float* biases;                    // may be null
+  bool unit_biases;
+  float fill;
 };
 
 // The input under a position of the spread-out input, or -1.
@@ -47,14 +49,14 @@ PYLENET_DEVICE void correlate(const Group& g, const Correlation& c) {
       }
       for (int ky = 0; ky < c.kernel.y; ++ky) {
         const int row = source_of(y * c.stride.y + ky - c.padding.y, c.spread.y, c.in.rows);
-        if (row < 0) continue;
+        if (row < 0 && c.fill == 0) continue;
         const float* line = in + row * c.in.cols;
         const float* w = c.weights + ky * c.y_step + tap * c.x_step + map * c.out_step;
         for (int channel = 0; channel < c.in.maps; ++channel, line += plane, w += c.in_step) {
           float window[kWindow];
 #pragma unroll
           for (int i = 0; i < kWindow; ++i) {
-            window[i] = cols[i] < 0 ? 0.0f : line[Width > 1 ? left + i : cols[i]];
+            window[i] = (cols[i] | row) < 0 ? c.fill : line[Width > 1 ? left + i : cols[i]];
           }
 #pragma unroll
           for (int t = 0; t < Width; ++t) {
@@ -73,11 +75,12 @@ PYLENET_DEVICE void correlate(const Group& g, const Correlation& c) {
 #pragma unroll
     for (int m = 0; m < 2; ++m) {
       if (m > second) break;
-      const float bias = c.biases ? c.biases[map + m] : 0.0f;
-      float* const out = g.at(item, c.to) + ((map + m) * c.out.rows + y) * c.out.cols + x;
+      const int unit = ((map + m) * c.out.rows + y) * c.out.cols + x;
+      const float bias = c.biases && !c.unit_biases ? c.biases[map + m] : 0.0f;
+      float* const out = g.at(item, c.to) + unit;
 #pragma unroll
       for (int i = 0; i < kCols; ++i) {
-        if (x + i < c.out.cols) out[i] = sum[m][i] + bias;
+        if (x + i < c.out.cols) out[i] = sum[m][i] + (c.unit_biases ? c.biases[unit + i] : bias);
       }
     }
   });
@@ -107,7 +110,9 @@ PYLENET_DEVICE void conv_forward(const Group& g, const Placed& p) {
                          s.in.maps * maps,
                          maps,
                          1,
-                         g.params + s.biases};
+                         g.params + s.biases,
+                         s.unit_biases,
+                         s.fill};
   with_width(s, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     maps % 2 ? correlate<kWidth, false>(g, c) : correlate<kWidth, true>(g, c);
@@ -131,13 +136,16 @@ PYLENET_DEVICE void conv_input_gradient(const Group& g, const Placed& p) {
                          -x_step,
                          1,
                          s.mid.maps,
-                         nullptr};
+                         nullptr,
+                         false,
+                         0};
   with_width(s, [&](auto width) { correlate<decltype(width)::value, false>(g, c); });
 }
 
 // The same tile turned round: two maps by Width taps accumulate, and threads share the rows.
 template <int Width>
-PYLENET_DEVICE void conv_weight_gradient(const Group& g, const Placed& p, float* partial) {
+PYLENET_DEVICE void conv_weight_gradient(const Group& g, const Placed& p, float fill,
+                                         float* partial) {
   constexpr int kWindow = kCols + Width - 1;
   const Stage& s = p.stage;
   const Shape in = s.in, mid = s.mid;
@@ -159,7 +167,7 @@ PYLENET_DEVICE void conv_weight_gradient(const Group& g, const Placed& p, float*
           int image = i;
           const int y = next(image, mid.rows),
                     row = source_of(y * stride.y + at.ky - padding.y, 1, in.rows);
-          if (row < 0) continue;
+          if (row < 0 && fill == 0) continue;
           const float* const line = g.at(image, p.in) + (at.channel * in.rows + row) * in.cols;
           const float* const dz = g.at(image, p.z) + (at.map * mid.rows + y) * mid.cols;
           for (int x = 0; x < mid.cols; x += kCols) {
@@ -167,7 +175,7 @@ PYLENET_DEVICE void conv_weight_gradient(const Group& g, const Placed& p, float*
 #pragma unroll
             for (int j = 0; j < kWindow; ++j) {
               const int col = (Width > 1 ? x + j : (x + j) * stride.x) + at.tap - padding.x;
-              window[j] = source_of(col, 1, in.cols) < 0 ? 0.0f : line[col];
+              window[j] = (source_of(col, 1, in.cols) | row) < 0 ? fill : line[col];
             }
 #pragma unroll
             for (int j = 0; j < kCols; ++j) {
@@ -195,12 +203,14 @@ PYLENET_DEVICE void conv_weight_gradient(const Group& g, const Placed& p, float*
 }
 
 // Leaves the group's gradient in `partial`, laid out like the stage's parameters.
-PYLENET_DEVICE void conv_traces(const Group& g, const Placed& p, float* partial) {
+PYLENET_DEVICE void conv_traces(const Group& g, const Placed& p, bool squared, float* partial) {
   const Stage& s = p.stage;
-  with_width(s, [&](auto width) { conv_weight_gradient<decltype(width)::value>(g, p, partial); });
-  const int plane = s.mid.rows * s.mid.cols;
+  const float fill = squared ? s.fill * s.fill : s.fill;
+  with_width(
+      s, [&](auto width) { conv_weight_gradient<decltype(width)::value>(g, p, fill, partial); });
+  const int plane = s.unit_biases ? 1 : s.mid.rows * s.mid.cols;  // the units that share a bias
   for_each_sum<1>(
-      s.mid.maps, 1,
+      s.mid.size() / plane, 1,
       [&](int map, int lane, int lanes, float (&sum)[1]) {
         for (int image = 0; image < g.images; ++image) {
           const float* const dz = g.at(image, p.z) + map * plane;

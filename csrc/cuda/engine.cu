@@ -95,7 +95,8 @@ struct Schedule {
 // round is the same two launches, and a round past the end does nothing.
 class Rounds {
  public:
-  Rounds(const Call& call, const Epoch& epoch, const float* dout, float* din)
+  Rounds(const Call& call, const Epoch& epoch, const float* dout = nullptr, float* din = nullptr,
+         const float* squared_params = nullptr)
       : stream(enter(call.queue)),
         schedule(call.queue.device, call.program, epoch.batch, true),
         net_(schedule.network(call.stages + schedule.layout.stages.size(), epoch.params,
@@ -107,6 +108,7 @@ class Rounds {
            schedule.round,
            dout,
            din,
+           squared_params,
            memory + schedule.partials,
            memory + schedule.traces,
            memory + schedule.scores,
@@ -214,14 +216,15 @@ void forward(const Call& call, const float* params, const Images& images, const 
 }
 
 void backward(const Call& call, const float* params, const Images& images, Noise noise,
-              const float* dout, float* gradient, float* din) {
-  const Rounds rounds(call, Epoch::of_one_batch(params, images, noise, gradient), dout, din);
+              const float* dout, float* gradient, float* din, const float* squared_params) {
+  const Rounds rounds(call, Epoch::of_one_batch(params, images, noise, gradient), dout, din,
+                      squared_params);
   rounds.queue(ceil_div(images.count, rounds.schedule.round), rounds.stream);
 }
 
 void train(const Call& call, const Epoch& epoch, double seconds, Progress& on_host) {
   const Stopwatch stopwatch;
-  const Rounds rounds(call, epoch, nullptr, nullptr);
+  const Rounds rounds(call, epoch);
   Progress* const progress = rounds.job.progress;
   PYLENET_CHECK(cudaMemcpyAsync, progress, &on_host, sizeof(Progress), cudaMemcpyHostToDevice,
                 rounds.stream);

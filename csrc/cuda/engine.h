@@ -56,7 +56,7 @@ Index workspace_floats(int device, const Program&, int images, bool learning);
 // These match the functions of cpu/engine.h.
 void forward(const Call&, const float* params, const Images&, const Noise*, float* out);
 void backward(const Call&, const float* params, const Images&, Noise, const float* dout,
-              float* gradient, float* din);
+              float* gradient, float* din, const float* squared_params);
 void train(const Call&, const Epoch&, double seconds, Progress& on_host);
 // `scores` gets each row's loss and whether it is right.
 void score(Queue, const Loss&, const float* logits, int rows, int classes, const int* labels,

@@ -14,7 +14,7 @@ namespace pylenet::cuda {
 struct Placed {
   Stage stage;
   Index in, z, out;  // z is the value before activation; neighbours may be the same place
-  Index trace;  // convolution: in a group's partials; dense: inputs, then deltas, in an image's row
+  Index trace;       // in a group's partials; or if dense: inputs, then deltas, in an image's row
 };
 
 struct Layout {
@@ -34,13 +34,13 @@ struct Layout {
     Index in = take(plan.stages[0].in);
     for (int i = 0; i < plan.count; ++i) {
       const Stage& s = plan.stages[i];
-      const Index z = s.parameters() ? take(s.mid) : in;
+      const Index z = s.op == Op::none || s.op == Op::dropout ? in : take(s.mid);
       const bool apart = s.pool != Pool::none || (training && s.activation != Activation::none);
       stages.push_back({s, in, z, apart ? take(s.out) : z, s.op == Op::dense ? traces : partials});
       in = stages.back().out;
       if (s.op == Op::dense) {
         traces += s.pitch + (s.end - s.biases);
-      } else {
+      } else if (s.learns()) {
         partials += s.parameters();
       }
     }

@@ -69,7 +69,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _device(self._array[_host(index)])
 
     def __setitem__(self, index, value):
-        self._array[index] = _host(value)
+        self._array[_host(index)] = _host(value)
 
     def __len__(self):
         return len(self._array)

@@ -110,6 +110,10 @@ struct Warp {
   Distortion distortion;
 
   PYLENET_INLINE bool active() const { return source.maps > 0; }
+  PYLENET_INLINE bool distorts() const {
+    const Distortion& d = distortion;
+    return d.shift + d.scale + d.squeeze + d.shear + d.rotation + d.elastic > 0;
+  }
   PYLENET_INLINE Shape target() const {
     return {source.maps, resized.y + 2 * pad, resized.x + 2 * pad};
   }

@@ -47,21 +47,18 @@ void dense_backward(const Pass& pass, const float* dout, float* din, const Trace
   scatter(dz, outputs, traces.images, pass.width, traces.deltas, padded_outputs(s));
   if (!din) return;
 
-  // Long rows are read a few at a time, so that the prefetcher can follow each of them.
-  const int step = inputs > 1024 ? 16 : outputs;
-  float* const row = dz + padded_outputs(s);
-  for (int k = 0; k < outputs; k += step) {
-    const float* const weights = pass.params + s.weights + Index(k) * s.pitch;
-    const int depth = lesser(step, outputs - k);
-    if (pass.width == 1) {
-      product<Layout::by_depth>(
-          {dz + k, 1, weights, s.pitch, row, 0, 1, ceil_div(inputs, kLanes), depth, k > 0});
-    } else {
-      product<Layout::by_depth>(
-          {weights, s.pitch, dz + Index(k) * kLanes, kLanes, din, kLanes, inputs, 1, depth, k > 0});
+  const float* const weights = pass.params + s.weights;
+  if (pass.width == 1) {
+    // Long rows are read a few at a time, so that the prefetcher can follow each of them.
+    const int step = inputs > 1024 ? 16 : outputs;
+    float* const row = dz + padded_outputs(s);
+    for (int k = 0; k < outputs; k += step) {
+      product<Layout::by_depth>({dz + k, 1, weights + Index(k) * s.pitch, s.pitch, row, 0, 1,
+                                 ceil_div(inputs, kLanes), lesser(step, outputs - k), k > 0});
     }
+    return copy(row, din, inputs);
   }
-  if (pass.width == 1) copy(row, din, inputs);
+  product<Layout::by_depth>({weights, s.pitch, dz, kLanes, din, kLanes, inputs, 1, outputs, false});
 }
 
 void dense_gradient(Block deltas, Block inputs, Block out, bool add) {

@@ -117,8 +117,8 @@ void update(const Optimizer& optimizer, const Rates& rates, const float* gradien
             float* state, Index count) {
   const Kernels& k = kernels();
   map_pieces(count, 1 << 15, [&](Index begin, Index end) {
-    k.update(optimizer, rates, gradient + begin, nullptr, params + begin, state + begin, count,
-             end - begin);
+    const Block piece = {const_cast<float*>(gradient) + begin, 0, 1, int(end - begin)};
+    k.update(optimizer, rates, {piece, nullptr, nullptr, params + begin, state + begin, 0, count});
     return 0;
   });
 }

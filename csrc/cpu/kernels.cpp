@@ -96,7 +96,7 @@ extern const Kernels PYLENET_ISA = {
     .score = score_group,
     .dense_gradient = dense_gradient,
     .sum_rows = sum_rows,
-    .update = update_run,
+    .update = update_rows,
     .burn = burn,
 };
 

@@ -52,6 +52,15 @@ struct Block {
   int rows, cols;
 };
 
+// Rows of parameters, `pitch` floats apart, and what updates them.
+struct Update {
+  Block gradient;
+  const float* factors;  // if not null, each row of the gradient is multiplied by its own
+  const float* mask;     // may be null
+  float *params, *state;
+  Index pitch, stride;  // `stride` is from one of the optimiser's arrays to the next
+};
+
 struct Totals {
   double loss, correct;
 
@@ -84,10 +93,7 @@ struct Kernels {
   // out (+)= deltas^T inputs, over the images.
   void (*dense_gradient)(Block deltas, Block inputs, Block out, bool add);
   void (*sum_rows)(Block in, float* out, bool add);
-  // Updates `count` parameters. The optimiser's arrays lie `stride` floats apart; `mask` may be
-  // null.
-  void (*update)(const Optimizer&, const Rates&, const float* gradient, const float* mask,
-                 float* params, float* state, Index stride, Index count);
+  void (*update)(const Optimizer&, const Rates&, const Update&);
 
   // Runs nothing but independent multiply-adds, and returns how many floating-point operations.
   double (*burn)(Index rounds);

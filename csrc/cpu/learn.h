@@ -31,22 +31,28 @@ void sum_rows(Block in, float* out, bool add) {
 }
 
 // Parameters and state are aligned to a vector.
-void update_run(const Optimizer& optimizer, const Rates& rates, const float* gradient,
-                const float* mask, float* params, float* state, Index stride, Index count) {
-  with_rule(optimizer.rule, [=](auto R) {
-    const Optimizer o = optimizer;  // copies that no store can alias
-    const Rates r = rates;
-    const auto at = [](float* p) { return reinterpret_cast<Vec*>(p); };
-    with_flag(mask != nullptr, [&](auto Masked) {
+void update_rows(const Optimizer& optimizer, const Rates& rates, const Update& rows) {
+  with_rule(optimizer.rule, [&](auto R) {
+    with_flag(rows.mask != nullptr, [&](auto Masked) {
       constexpr Rule kRule = decltype(R)::value;
-      for (Index i = 0; i < count; i += kLanes) {
-        Vec w = load(params + i), *first = at(state + i), *second = at(state + stride + i);
-        if constexpr (Masked) {
-          update_masked<kRule>(o, r, load(gradient + i), load(mask + i), w, first, second);
-        } else {
-          update<kRule>(o, r, load(gradient + i), w, first, second);
+      const Optimizer o = optimizer;  // copies that no store can alias
+      const Rates r = rates;
+      const Update u = rows;
+      for (Index row = 0; row < u.gradient.rows; ++row) {
+        const float* const gradient = u.gradient.data + row * u.gradient.pitch;
+        const float factor = u.factors ? u.factors[row] : 1.0f;
+        for (Index i = 0, at = row * u.pitch; i < u.gradient.cols; i += kLanes, at += kLanes) {
+          Vec* const first = reinterpret_cast<Vec*>(u.state + at);
+          Vec* const second = reinterpret_cast<Vec*>(u.state + u.stride + at);
+          const Vec g = factor * load(gradient + i);
+          Vec w = load(u.params + at);
+          if constexpr (Masked) {
+            update_masked<kRule>(o, r, g, load(u.mask + at), w, first, second);
+          } else {
+            update<kRule>(o, r, g, w, first, second);
+          }
+          store(u.params + at, w);
         }
-        store(params + i, w);
       }
     });
   });

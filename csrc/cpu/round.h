@@ -183,26 +183,28 @@ class Round {
     alignas(64) float in_cache[kSliceFloats + kSliceRows * kSliceCols];
     if (to.epoch && !to.add) out = {in_cache, slice.cols, slice.rows, slice.cols};
 
+    const float* factors = nullptr;
     if (s.op != Op::dense) {
       const Block partials = {memory_ + places_[slice.stage].partials, s.parameters(), tasks, 0};
       k.sum_rows(columns(partials, slice.col, slice.cols), out.data, to.add);
     } else if (start >= s.biases) {
       k.sum_rows(columns(deltas(slice.stage, images), start - s.biases, slice.cols), out.data,
                  to.add);
+    } else if (images == 1 && to.epoch &&
+               !to.add) {  // an outer product, which the update forms itself
+      out = {inputs(slice.stage, 1).data + slice.col, 0, slice.rows, slice.cols};
+      factors = deltas(slice.stage, 1).data + slice.row;
     } else {
       k.dense_gradient(columns(deltas(slice.stage, images), slice.row, slice.rows),
                        columns(inputs(slice.stage, images), slice.col, slice.cols), out, to.add);
     }
 
     if (!to.epoch) return;
-    const int rows_at_once = slice.cols == s.pitch ? slice.rows : 1;
-    for (int row = 0; row < slice.rows; row += rows_at_once) {
-      const Index at = start + Index(row) * s.pitch;
-      const Epoch& e = *to.epoch;
-      const bool masked = s.weights < e.mask_end && s.end > e.mask_begin;
-      k.update(e.optimizer, *to.rates, out.data + row * out.pitch, masked ? e.mask + at : nullptr,
-               e.params + at, e.state + at, net_.plan.parameters, rows_at_once * slice.cols);
-    }
+    const Epoch& e = *to.epoch;
+    const bool masked = s.weights < e.mask_end && s.end > e.mask_begin;
+    k.update(e.optimizer, *to.rates,
+             {out, factors, masked ? e.mask + start : nullptr, e.params + start, e.state + start,
+              s.pitch, net_.plan.parameters});
   }
 
   const Network& net_;

@@ -7,6 +7,7 @@ from .distortions import Distortion
 from .inputs import Input
 from .model import Evaluation, Sequential, load
 from .runtime import get_num_threads, info, set_isa, set_num_threads
+from .sweeps import sweep
 from .training import DivergenceError, Recipe
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "reference",
     "set_isa",
     "set_num_threads",
+    "sweep",
 ]

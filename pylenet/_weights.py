@@ -1,5 +1,6 @@
 """A model's numbers on its device: the parameters, the optimiser's state and the mask."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,12 @@ import numpy as np
 from . import _arrays
 from ._backend import Backend, to_host
 from ._plan import Plan
-from ._types import Array
+from ._settings import choice
+from ._types import Array, Shape
+
+
+def layer_of(key: str) -> int:
+    return int(key.partition(".")[0])
 
 
 class Weights:
@@ -18,7 +24,7 @@ class Weights:
         self.plan, self.backend = plan, backend
         self.params = backend.zeros(plan.size)
         self.new_state(())
-        self.hold(plan.wiring)
+        self.hold({}, ())
 
     def new_state(self, names: tuple[str, ...]) -> None:
         """Gives the optimiser these arrays, all zero."""
@@ -28,22 +34,27 @@ class Weights:
         size = self.plan.size
         return {name: self.state[i * size :][:size] for i, name in enumerate(self.state_names)}
 
-    def hold(self, free: Mapping[str, Array]) -> None:
-        """Makes the update leave alone each parameter whose entry in `free` is false."""
-        self.free, self.mask, self.masked = dict(free), None, (0, 0)
-        if free:
+    def hold(self, masks: Mapping[str, Array], frozen: Iterable[int]) -> None:
+        """Makes the update leave alone what is pruned, frozen or not connected."""
+        self.masks, self.frozen = dict(masks), tuple(sorted(frozen))
+        self.mask, self.masked = None, (0, 0)
+        wiring, keys = self.plan.wiring, self.plan.parameter_shapes
+        held = {layer_of(key) for key in (*masks, *wiring)} | {*self.frozen}
+        if stages := [stage for stage in self.plan.stages if stage.layer in held]:
+            free = {
+                key: masks.get(key, True)
+                & wiring.get(key, True)
+                & (layer_of(key) not in self.frozen)
+                for key in keys
+            }
             self.mask = self.backend.zeros(self.plan.size)
-            self.mask[...] = self.packed(
-                dict.fromkeys(self.plan.parameter_shapes, True) | self.free
-            )
-            stages = [
-                s for s in self.plan.stages if {f"{s.layer}.weight", f"{s.layer}.bias"} & {*free}
-            ]
+            self.mask[...] = self.packed(free)
             self.masked = stages[0].weights, stages[-1].end
 
     def assign(self, values: Mapping[str, Array]) -> None:
-        flat = self.plan.constants()
-        self.params[...] = self.packed(values, flat=flat)
+        """Pruned weights stay zero."""
+        kept = {key: np.where(mask, values[key], 0) for key, mask in self.masks.items()}
+        self.params[...] = self.packed({**values, **kept}, flat=self.plan.constants())
 
     def packed(
         self, values: Mapping[str, Any], prefix: str = "", flat: Array | None = None
@@ -63,7 +74,7 @@ class Weights:
     def moved(self, backend: Backend) -> "Weights":
         there = Weights(self.plan, backend)
         there.new_state(self.state_names)
-        there.hold(self.free)
+        there.hold(self.masks, self.frozen)
         there.params[...] = backend.to_device(to_host(self.params))
         there.state[...] = backend.to_device(to_host(self.state))
         return there
@@ -92,3 +103,48 @@ def checked(
         if (arrays[key] * ~present).any():
             raise ValueError(f"{key} must be zero where its connection table has no kernel")
     return arrays
+
+
+def checked_masks(plan: Plan, masks: Mapping[str, Any]) -> dict[str, Array]:
+    if not isinstance(masks, Mapping):
+        raise ValueError(f"the masks must be a dict of arrays, not a {type(masks).__name__}")
+    arrays = {}
+    for key, mask in masks.items():
+        shape = plan.parameter_shapes[choice("a mask's key", key, plan.parameter_shapes)]
+        mask = to_host(_arrays.numeric(f"the mask for {key}", mask))
+        if mask.shape != shape or ((mask != 0) & (mask != 1)).any():
+            raise ValueError(f"the mask for {key} must be true and false, with shape {shape}")
+        arrays[key] = np.ascontiguousarray(mask != 0)
+    return arrays
+
+
+def renamed(plan: Plan, values: Any) -> Any:
+    """A PyTorch module's weights under this plan's keys, whatever its layers were called.
+
+    Layers are matched by their shapes, and those of one shape by their order. A convolution that
+    covers its whole input may stand for a dense layer, and the reverse.
+    """
+    shapes = plan.parameter_shapes
+    if (
+        not isinstance(values, Mapping)
+        or values.keys() == shapes.keys()
+        or len(values) != len(shapes)
+    ):
+        return values
+    left = [key for key in values if str(key).endswith("weight")]
+    found = {}
+    for key in (key for key in shapes if key.endswith("weight")):
+        fits = (name for name in left if _same_layout(tuple(np.shape(values[name])), shapes[key]))
+        if (name := next(fits, None)) is None:
+            raise ValueError(f"none of the weights {left} has the shape of {key}, {shapes[key]}")
+        left.remove(name)
+        found[key] = _arrays.numeric(name, values[name]).reshape(shapes[key])
+        if (bias := name.removesuffix("weight") + "bias") not in values:
+            raise ValueError(f"there is {name}, but no {bias}")
+        found[key.replace("weight", "bias")] = values[bias]
+    return found
+
+
+def _same_layout(one: Shape, other: Shape) -> bool:
+    flattens = {len(one), len(other)} == {2, 4} and math.prod(one) == math.prod(other)
+    return one == other or (flattens and one[0] == other[0])

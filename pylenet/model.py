@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _files
+from . import _arrays, _files, _labels
 from ._backend import CPU, Backend, Images, backend_named, backend_of, on_gpu, to_host
 from ._curvature import curvature
 from ._initial import SCHEMES, initial_weights
@@ -19,14 +19,14 @@ from ._plan import Plan, checked_shape
 from ._settings import choice, instance, real, whole
 from ._summary import summary
 from ._types import Array, Shape
-from ._weights import Weights, checked
+from ._weights import Weights, checked, checked_masks, layer_of, renamed
 from .distortions import Distortion
 from .inputs import Input
-from .layers import Layer
+from .layers import Dense, Flatten, Layer
 from .losses import Loss, Scoring
 from .optim import Optimizer, Schedule
 from .rejection import RejectionCurve, margins
-from .training import Callback, History, Position, Recipe, Run
+from .training import Callback, EarlyStopping, Examples, History, Position, Recipe, Run
 
 _CALL_COST = 2**33  # multiply-adds in one native call when predicting, so that Ctrl-C is noticed
 _CALL_OUTPUTS = 2**22
@@ -48,6 +48,9 @@ class Sequential:
         input: how images are prepared for the first layer.
         recipe: how `fit` trains unless told otherwise.
         device: "cpu" or "cuda".
+        classes: the label of each output. A first `fit` on string labels sets them too.
+        output: "softmax" or "log_softmax" makes `logits` end with that, as an imported graph may.
+            Training, `evaluate` and `predict_proba` do not apply it again.
     """
 
     def __init__(
@@ -60,14 +63,25 @@ class Sequential:
         input: Input | None = None,
         recipe: Recipe | None = None,
         device: str = "cpu",
+        classes: Iterable[str] | Iterable[int] | None = None,
+        output: str = "logits",
     ) -> None:
         seed = int.from_bytes(os.urandom(4)) if seed is None else seed
-        self._describe(layers, input_shape, seed, input or Input(), recipe or Recipe())
+        self._describe(
+            layers, input_shape, seed, input or Input(), recipe or Recipe(), classes, output
+        )
         self._weights = Weights(self._plan, backend_named(device))
         self.load_state_dict(initial_weights(self._plan, choice("init", init, SCHEMES), self.seed))
 
     def _describe(
-        self, layers: Iterable[Layer], shape: Shape, seed: int, input: Input, recipe: Recipe
+        self,
+        layers: Iterable[Layer],
+        shape: Shape,
+        seed: int,
+        input: Input,
+        recipe: Recipe,
+        classes: Any,
+        output: str,
     ) -> None:
         if not isinstance(shape, tuple | list) or not 1 <= len(shape) <= 3:
             raise ValueError(f"input_shape must be (channels, height, width), not {shape!r}")
@@ -85,7 +99,18 @@ class Sequential:
             )
         self.seed, self.input = whole("seed", seed, 0, 2**64 - 1), input
         self.recipe = instance("recipe", recipe, Recipe, "pylenet.Recipe()")
+        self._classes = None if classes is None else _labels.checked_classes(classes, plan.outputs)
+        self._output = choice("output", output, ["logits", "softmax", "log_softmax"])
         self._fitting = threading.Lock()
+
+    @property
+    def classes(self) -> _labels.Classes | None:
+        """The label of each output, or None if labels are the outputs' numbers."""
+        return self._classes
+
+    @property
+    def output(self) -> str:
+        return self._output
 
     @property
     def input(self) -> Input:
@@ -160,12 +185,16 @@ class Sequential:
         shuffle: bool | str | None = None,
         distortion: Distortion | None = None,
         validation_data: tuple[Any, Any] | None = None,
+        validation_split: float | None = None,
+        patience: int | None = None,
         callback: Callback | None = None,
         verbose: bool = True,
     ) -> History:
         """Trains on, from the weights and optimiser state that the model has.
 
         Each argument given replaces its part of `self.recipe`, and all but `epochs` stay there.
+        `validation_split` holds out that share of each class, chosen by the seed. With `patience`,
+        it stops after so many epochs with no better validation loss, and keeps the best weights.
         `callback(epoch, metrics)` runs after each epoch and returns True to stop training.
         A run that was cut short is finished by the next `fit` with the same data and recipe, if
         `epochs` is None or the number that were left.
@@ -187,19 +216,25 @@ class Sequential:
         epochs = None if epochs is None else whole("epochs", epochs, 1)
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function of (epoch, metrics), not {callback!r}")
-        images, labels = self._examples(x, y)
-        held_out = None
-        if validation_data is not None:
+        classes = self._classes or _labels.classes_for(y, self._plan.outputs)
+        data, held_out = self._examples(x, y, classes), None
+        if validation_split is not None:
+            if validation_data is not None:
+                raise ValueError("give validation_data or validation_split, not both")
+            data, held_out = self._split(data, real("validation_split", validation_split, 0, 1))
+        elif validation_data is not None:
             if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
                 raise ValueError("validation_data must be a pair (images, labels)")
-            held_out = self._examples(*validation_data, self.input._fitted(images, self._backend))
-
-        def validate() -> dict[str, float]:
-            scores = self._evaluate(*held_out)._asdict() if held_out else {}
-            return {f"val_{name}": value for name, value in scores.items()}
+            held_out = self._examples(
+                *validation_data, classes, self.input._fitted(data[0], self._backend)
+            )
+        if patience is not None and not held_out:
+            raise ValueError("patience needs validation_data or validation_split")
+        stopping = None if patience is None else EarlyStopping(self, whole("patience", patience, 0))
 
         with self._alone():
-            return Run(self, images, labels, recipe).train(epochs, validate, callback, verbose)
+            run, self._classes = Run(self, *data, recipe), classes
+            return run.train(epochs, held_out, stopping, callback, verbose)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -212,6 +247,12 @@ class Sequential:
 
     def logits(self, x: Any) -> Array:
         """The last layer's outputs, (N, classes)."""
+        logits = self._outputs(x)
+        if self._output == "logits":
+            return logits
+        return _softmax(logits) if self._output == "softmax" else _log_softmax(logits)
+
+    def _outputs(self, x: Any) -> Array:
         weights, input = self._weights, self._input
         small = (
             weights.backend is CPU
@@ -227,22 +268,30 @@ class Sequential:
         return small[0]
 
     def predict(self, x: Any, reject_below: float | None = None) -> Array:
-        """Each image's class, (N,), or -1 where the two best are closer than `reject_below`."""
-        logits = self.logits(x)
+        """Each image's label, (N,). It is -1, or "" among strings, where the two best outputs are
+        closer than `reject_below`."""
+        logits = self._outputs(x)
         classes: Array = logits.argmax(1)
         if reject_below is not None:
             if not isinstance(reject_below, float) or not math.isinf(reject_below):
                 reject_below = real("reject_below", reject_below)
             doubtful = margins(to_host(logits)).astype(np.float64) < reject_below
             classes[self._backend.to_device(doubtful) if on_gpu(x) else doubtful] = -1
-        return classes
+        return _labels.labelled(to_host(classes), self._classes) if self._classes else classes
 
     def predict_proba(self, x: Any) -> Array:
         """The softmax of the logits, (N, classes)."""
-        logits = self.logits(x)
-        odds: Array = np.exp(logits - logits.max(1, keepdims=True))
-        odds /= odds.sum(1, keepdims=True)
-        return odds
+        return _softmax(self._outputs(x))
+
+    def activations(self, x: Any) -> list[Array]:
+        """The prepared images and then each layer's output, in the shapes of `self.shapes`."""
+        images, backend, outputs = self._images(x), self._backend, []
+        for count, shape in enumerate(self.shapes):
+            plan = Plan(self.layers[:count] or [Flatten()], self.shapes[0])
+            out = backend.empty((len(images.pixels), *shape))
+            backend.forward(plan, self._weights.params, images, None, out)
+            outputs.append(to_host(out))
+        return outputs
 
     def evaluate(self, x: Any, y: Any) -> Evaluation:
         """The mean loss, without label smoothing, and the accuracy."""
@@ -278,10 +327,53 @@ class Sequential:
         return self._weights.unpacked(self._weights.params)
 
     def load_state_dict(self, weights: Mapping[str, Any]) -> None:
-        """Replaces all the weights. Training then starts afresh, with no optimiser state."""
-        self._weights.assign(checked(self._plan, weights))
+        """Replaces all the weights. Training then starts afresh, with no optimiser state.
+
+        A PyTorch module's `state_dict` will do, whatever its layers are called.
+        """
+        self._weights.assign(checked(self._plan, renamed(self._plan, weights)))
         self._weights.new_state(())
         self._position = Position()
+
+    @property
+    def masks(self) -> dict[str, Array]:
+        """Copies of the masks that `prune` set."""
+        return {key: mask.copy() for key, mask in self._weights.masks.items()}
+
+    def prune(self, masks: Mapping[str, Any]) -> None:
+        """Zeroes the weights whose mask is false, and keeps them zero from now on, through
+        `load_state_dict` too. The masks, by `state_dict` key, replace any earlier ones."""
+        self._weights.hold(checked_masks(self._plan, masks), self.frozen)
+        self._weights.assign(self.state_dict())
+
+    @property
+    def frozen(self) -> tuple[int, ...]:
+        return self._weights.frozen
+
+    def freeze(self, layers: Iterable[int]) -> None:
+        """Keeps the weights of the layers at these positions as they are, and frees the others."""
+        if not isinstance(layers, Iterable):
+            raise ValueError(f"layers must be a list of positions, such as [0, 3], not {layers!r}")
+        count = len(self.layers)
+        frozen = {whole("a layer's position", i, -count, count - 1) % count for i in layers}
+        self._weights.hold(self._weights.masks, frozen)
+
+    def with_classes(self, classes: Iterable[str] | Iterable[int]) -> "Sequential":
+        """A copy to fine-tune on other classes: all the weights but a new last dense layer's."""
+        names = list(classes)
+        last = max(
+            (i for i, layer in enumerate(self.layers) if isinstance(layer, Dense)), default=-1
+        )
+        if last < 0 or self.shapes[last + 1] != self.shapes[-1] or self._plan.centres is not None:
+            raise ValueError("only a network whose outputs are a Dense layer's can change classes")
+        layers = [*self.layers[:last], Dense(len(names)), *self.layers[last + 1 :]]
+        same: dict[str, Any] = {
+            n: getattr(self, n) for n in ("seed", "input", "recipe", "device", "output")
+        }
+        model = Sequential(layers, self.input_shape, classes=names, **same)  # type: ignore[arg-type]
+        kept = {key: w for key, w in self.state_dict().items() if layer_of(key) < last}
+        model.load_state_dict(model.state_dict() | kept)
+        return model
 
     def save(self, path: _files.PathLike) -> None:
         """Writes all that `pylenet.load` needs to predict, or to train on exactly."""
@@ -297,25 +389,36 @@ class Sequential:
             "seed": self.seed,
             "input": self.input,
             "recipe": self.recipe,
+            "classes": self._classes,
+            "output": self._output,
+            "frozen": self.frozen,
             "position": self._position,
             "optimizer_state": self._weights.state_names,
         }
-        tensors = self.state_dict()
+        tensors = self.state_dict() | {f"mask.{key}": mask for key, mask in self.masks.items()}
         for name, row in self._weights.state_rows().items():
             tensors |= {f"optimizer.{name}.{k}": v for k, v in self._weights.unpacked(row).items()}
         return description, tensors
 
     def _fill(self, description: dict[str, Any], tensors: dict[str, Array], device: str) -> None:
         self._describe(
-            *(description[n] for n in ("layers", "input_shape", "seed", "input", "recipe"))
+            *(
+                description[n]
+                for n in ("layers", "input_shape", "seed", "input", "recipe", "classes", "output")
+            )
         )
         names = tuple(description["optimizer_state"])
         if len(set(names)) != len(names) or len(names) > 2:
             raise ValueError("its optimiser state is damaged")
         prefixes = ["", *(f"optimizer.{name}." for name in names)]
+        masks = {
+            k.removeprefix("mask."): tensors.pop(k) for k in [*tensors] if k.startswith("mask.")
+        }
         tensors = checked(self._plan, tensors, prefixes)  # before anything is allocated
         self._position = instance("position", description["position"], Position, "Position()")
         self._weights = weights = Weights(self._plan, backend_named(device))
+        weights.hold(checked_masks(self._plan, masks), ())
+        self.freeze(description["frozen"])
         weights.assign(tensors)
         weights.new_state(names)
         for prefix, row in zip(prefixes[1:], weights.state_rows().values(), strict=True):
@@ -327,10 +430,22 @@ class Sequential:
     def _images(self, x: Any) -> Images:
         return self.input._prepare(x, self.input_shape, self._backend)
 
-    def _examples(self, x: Any, y: Any, input: Input | None = None) -> tuple[Images, Array]:
-        backend_of(x=x, y=y)
+    def _examples(
+        self, x: Any, y: Any, classes: Any = None, input: Input | None = None
+    ) -> Examples:
+        outputs = self._plan.outputs
+        places = _labels.positions(y, classes or self._classes, outputs)
+        if places is y:
+            backend_of(x=x, y=y)
         images = (input or self.input)._prepare(x, self.input_shape, self._backend)
-        return images, _arrays.labels(y, len(images.pixels), self._plan.outputs, self._backend)
+        return images, _arrays.labels(places, len(images.pixels), outputs, self._backend)
+
+    def _split(self, data: Examples, share: float) -> list[Examples]:
+        images, labels = data
+        parts = map(
+            self._backend.to_device, _labels.stratified_split(to_host(labels), share, self.seed)
+        )
+        return [(images._replace(pixels=images.pixels[part]), labels[part]) for part in parts]
 
     def _pieces(self, images: Images) -> Iterator[tuple[slice, Images]]:
         """Cuts a batch so that no native call outlasts Ctrl-C or needs much memory."""
@@ -368,5 +483,14 @@ def load(path: _files.PathLike) -> Sequential:
 
 def _restore(description: dict[str, Any], tensors: dict[str, Array], device: str) -> Sequential:
     model = Sequential.__new__(Sequential)
-    model._fill(description, tensors, device)
+    model._fill(description, dict(tensors), device)
     return model
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))  # type: ignore[no-any-return]
+
+
+def _softmax(logits: Array) -> Array:
+    return np.exp(_log_softmax(logits))

@@ -5,13 +5,16 @@ every departure.
 """
 
 import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import layers as nn
 from . import optim
+from ._plan import checked_shape
 from ._settings import choice
+from ._types import Shape
 from .distortions import Distortion
 from .inputs import Input
 from .losses import MSE, CrossEntropy
@@ -62,18 +65,28 @@ def _centres() -> Any:
 
 
 def lenet5(
-    seed: int | None = None, activation: str = "relu", device: str = "cpu", distort: bool = False
+    seed: int | None = None,
+    activation: str = "relu",
+    device: str = "cpu",
+    distort: bool = False,
+    *,
+    input_shape: Shape = (1, 28, 28),
+    classes: int | Sequence[str] | Sequence[int] = 10,
 ) -> Sequential:
     """The modern LeNet-5, with 61,706 parameters, for 28x28 images.
 
     With ReLU its recipe reaches 99% on MNIST in one epoch. `distort` gives a long recipe with
-    distortions instead, for 99.6%.
+    distortions instead, for 99.6%. `input_shape` and `classes`, a number or the labels, fit it to
+    other data.
     """
     squash = _ACTIVATIONS[choice("activation", activation, _ACTIVATIONS)]
+    names = classes if isinstance(classes, Iterable) else None
+    side = min(checked_shape(tuple(input_shape))[-2:])
     layers = [
-        *(nn.Conv2d(6, 5, padding=2), squash, nn.AvgPool2d(2)),
-        *(nn.Conv2d(16, 5), squash, nn.AvgPool2d(2), nn.Flatten()),
-        *(nn.Dense(120), squash, nn.Dense(84), squash, nn.Dense(10)),
+        *(nn.Conv2d(6, 5, padding=2 * (side < 32)), squash, nn.AvgPool2d(2)),
+        *(nn.Conv2d(16, 5, padding=2 * (side < 20)), squash, nn.AvgPool2d(2), nn.Flatten()),
+        *(nn.Dense(120), squash, nn.Dense(84), squash),
+        nn.Dense(len(classes) if isinstance(classes, Iterable) else classes),
     ]
     recipe = Recipe(
         optimizer=optim.AdamW(lr=0.012, betas=(0.8, 0.95), weight_decay=0.05),
@@ -88,7 +101,9 @@ def lenet5(
             distortion=Distortion(1.5, 0.1, 0.1, 0.15, 10, 1.0),
         )
     init = "lecun" if activation.endswith("relu") else "he"
-    return Sequential(layers, (1, 28, 28), seed=seed, init=init, recipe=recipe, device=device)
+    return Sequential(
+        layers, input_shape, seed=seed, init=init, recipe=recipe, device=device, classes=names
+    )
 
 
 def lenet5_1998(seed: int | None = None, device: str = "cpu", distort: bool = False) -> Sequential:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .model import Sequential
 
 History = dict[str, list[float]]
+Examples = tuple[Images, Array]  # with their labels
 Callback = Callable[[int, dict[str, float]], object]
 
 _SLICE_SECONDS = 0.05  # between returns to Python, which is where Ctrl-C is noticed
@@ -84,6 +85,26 @@ class Position(Setting):
         )
 
 
+class EarlyStopping:
+    """Remembers the model at its lowest validation loss."""
+
+    def __init__(self, model: "Sequential", patience: int) -> None:
+        self.model, self.patience, self.loss, self.waited = model, patience, math.inf, 0
+        self.best = model._weights, model._position
+
+    def should_stop(self, loss: float) -> bool:
+        model, self.waited = self.model, self.waited + 1
+        if loss < self.loss:
+            self.loss, self.waited = loss, 0
+            self.best = model._weights.moved(model._backend), model._position
+        return self.waited >= max(self.patience, 1)
+
+    def restore(self) -> None:
+        """The run is then over, so the next `fit` does not resume it."""
+        self.model._weights, position = self.best
+        self.model._position = dataclasses.replace(position, run_epochs=0)
+
+
 class Run:
     """One call of `fit`: a new run, or the rest of one that was cut short."""
 
@@ -107,7 +128,8 @@ class Run:
     def train(
         self,
         epochs: int | None,
-        validate: Callable[[], dict[str, float]],
+        held_out: Examples | None,
+        stopping: EarlyStopping | None,
         callback: Callback | None,
         verbose: bool,
     ) -> History:
@@ -131,14 +153,18 @@ class Run:
             ):
                 metrics = self._epoch(title, show)
             seconds = time.perf_counter() - began
-            metrics |= {**validate(), "seconds": seconds}
+            scores = model._evaluate(*held_out)._asdict() if held_out else {}
+            metrics |= {f"val_{name}": value for name, value in scores.items()} | {
+                "seconds": seconds
+            }
             for name, value in metrics.items():
                 history.setdefault(name, []).append(value)
             if verbose:
                 figures = (f"{name} {value:.4f}" for name, value in metrics.items())
                 print(title, *figures, sep="  ", file=sys.stderr)
             answer = callback(epoch + 1, metrics) if callback else None
-            if answer is True or answer is np.True_:
+            tired = stopping and stopping.should_stop(metrics["val_loss"])
+            if tired or answer is True or answer is np.True_:
                 break
             # The callback may have loaded other weights, which does not restart the schedule.
             self.start = dataclasses.replace(
@@ -147,6 +173,8 @@ class Run:
                 run_epochs=total,
                 run_data=self.data,
             )
+        if stopping:
+            stopping.restore()
         return history
 
     @contextlib.contextmanager

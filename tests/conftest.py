@@ -11,6 +11,8 @@ import pytest
 
 import pylenet
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 GPUS = ["cuda-emulated", "cuda-emulated-reversed", "cuda-gpu"]
 
 

@@ -107,6 +107,7 @@ void define_runtime(py::module_& m) {
   m.attr("max_threads") = cpu::kMaxThreads;
   m.def("thread_count", cpu::thread_count);
   m.def("set_thread_count", cpu::set_thread_count);
+  m.def("work_alone", cpu::work_alone);
   m.def("fma_peak", cpu::fma_peak, py::call_guard<py::gil_scoped_release>());
   m.def("isa", [] { return cpu::kernels().name; });
   m.def("available_isas", [] {

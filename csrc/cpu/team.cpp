@@ -182,6 +182,7 @@ class Team {
 };
 
 std::atomic<int> wanted_threads = 1;
+thread_local bool works_alone = false;
 
 // Never destroyed, since its threads outlive main(). A forked child has no threads and starts anew.
 Team* team = [] {
@@ -191,7 +192,8 @@ Team* team = [] {
 
 }  // namespace
 
-int thread_count() { return wanted_threads; }
+int thread_count() { return works_alone ? 1 : wanted_threads.load(); }
+bool work_alone(bool alone) { return std::exchange(works_alone, alone); }
 void set_thread_count(int count) { wanted_threads = std::clamp(count, 1, kMaxThreads); }
 
 Run own_tasks(int count) { return deal(count, std::min(count, thread_count()), member_number); }

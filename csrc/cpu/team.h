@@ -8,6 +8,9 @@ constexpr int kMaxThreads = 256;
 int thread_count();
 void set_thread_count(int count);
 
+// Whether the calling thread leaves the team alone, as in a sweep. Returns what it was.
+bool work_alone(bool alone);
+
 // Runs task(context, 0 .. count - 1), with denormals flushed, and rethrows a task's exception.
 // The caller works too. It works alone if `parallel` is false or another caller has the team.
 void run_tasks(int count, bool parallel, void (*task)(const void*, int), const void* context);

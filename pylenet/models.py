@@ -17,7 +17,7 @@ from ._settings import choice
 from ._types import Shape
 from .distortions import Distortion
 from .inputs import Input
-from .losses import MSE, CrossEntropy
+from .losses import MAP, MSE, CrossEntropy
 from .model import Sequential
 from .training import Recipe
 
@@ -96,9 +96,11 @@ def lenet5(
     if distort:
         recipe = dataclasses.replace(
             recipe,
-            epochs=60,
-            optimizer=optim.AdamW(lr=0.005, betas=(0.9, 0.99), weight_decay=0.02),
-            distortion=Distortion(1.5, 0.1, 0.1, 0.15, 10, 1.0),
+            epochs=80,
+            optimizer=optim.AdamW(lr=0.003, betas=(0.9, 0.99), weight_decay=0.05),
+            distortion=Distortion(
+                shift=1.5, scale=0.1, squeeze=0.1, shear=0.15, rotation=10, elastic=0.3
+            ),
         )
     init = "lecun" if activation.endswith("relu") else "he"
     return Sequential(
@@ -120,7 +122,7 @@ def lenet5_1998(seed: int | None = None, device: str = "cpu", distort: bool = Fa
         batch_size=1,
         optimizer=optim.LevenbergMarquardt(lr=5e-4, mu=1),
         schedule=_PAPER_RATES,
-        loss=MSE(),
+        loss=MAP(j=1),
         shuffle="once",
         distortion=Distortion(shift=2, scale=0.1, squeeze=0.1, shear=0.2)
         if distort
@@ -169,7 +171,7 @@ def zipcode_1989(seed: int | None = None, device: str = "cpu") -> Sequential:
         *(nn.Conv2d(12, 5, connections=_ZIPCODE_TABLE, **shared), squash),  # H2
         *(nn.Flatten(), nn.Dense(30), squash, nn.Dense(10), squash),  # H3, output
     ]
-    recipe = Recipe(epochs=23, batch_size=1, optimizer=optim.SGD(0.002), loss=MSE(), shuffle="once")
+    recipe = Recipe(epochs=23, batch_size=1, optimizer=optim.SGD(0.001), loss=MSE(), shuffle="once")
     return Sequential(
         layers,
         (1, 16, 16),

@@ -38,16 +38,25 @@ def sweep(
     local = not getattr(joblib.parallel.get_active_backend()[0], "client", None)
     parallel = joblib.Parallel(n_jobs or (core.thread_count() if local else -1), prefer="threads")
     options = {"verbose": False} | fit_options
-    return list(parallel(joblib.delayed(_trial)(build, dict(s), x, y, options) for s in settings))
+    held_out = options.pop("validation_data", None) or ()  # joblib shares only plain arguments
+    run = joblib.delayed(_trial)
+    return list(parallel(run(build, dict(s), options, x, y, *held_out) for s in settings))
 
 
 def _trial(
-    build: Callable[..., Sequential], settings: dict[str, Any], x: Any, y: Any, options: Any
+    build: Callable[..., Sequential],
+    settings: dict[str, Any],
+    options: Any,
+    x: Any,
+    y: Any,
+    *held_out: Any,
 ) -> Trial:
     model = build(**settings)
     with _on_one_core():
         try:
-            return Trial(settings, model, model.fit(x, y, **options))
+            return Trial(
+                settings, model, model.fit(x, y, validation_data=held_out or None, **options)
+            )
         except DivergenceError:
             return Trial(settings, model, None)
 

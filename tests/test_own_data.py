@@ -39,7 +39,9 @@ def test_any_size_colour_and_classes():
         model = lenet5(0, input_shape=shape, classes=[30, 10, 20])
         x, y = batch(model, 30)
         labels = np.array([30, 10, 20])[y]
-        model.fit(x + y[:, None, None, None], labels, 80, optimizer=optim.Adam(0.003), verbose=False)
+        model.fit(
+            x + y[:, None, None, None], labels, 80, optimizer=optim.Adam(0.003), verbose=False
+        )
         assert np.array_equal(model.predict(x + y[:, None, None, None]), labels)
 
 

@@ -4,6 +4,7 @@ from . import datasets, layers, losses, models, ops, optim, reference
 from ._backend import DeviceError
 from ._version import __version__
 from .distortions import Distortion
+from .exchange import from_onnx
 from .inputs import Input
 from .model import Evaluation, Sequential, load
 from .runtime import get_num_threads, info, set_isa, set_num_threads
@@ -20,6 +21,7 @@ __all__ = [
     "Sequential",
     "__version__",
     "datasets",
+    "from_onnx",
     "get_num_threads",
     "info",
     "layers",

@@ -379,6 +379,18 @@ class Sequential:
         """Writes all that `pylenet.load` needs to predict, or to train on exactly."""
         _files.write(path, *self._contents())
 
+    def to_onnx(self, path: _files.PathLike) -> None:
+        """Writes an ONNX graph that computes `logits` from a batch of floats, channels first."""
+        from .exchange import onnx_graph
+
+        _files.write_atomically(path, onnx_graph(self).SerializeToString())
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Sequential`, in evaluation mode, that computes `logits` from floats."""
+        from .exchange import torch_module
+
+        return torch_module(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (*self._contents(), self.device)
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 from workloads import Kernel, Training, as_floats
 
-from pylenet import Sequential, layers
+from pylenet import Sequential
 
 VERSION = torch.__version__
 LAYOUTS = {"channels-last": torch.channels_last, "NCHW": torch.contiguous_format}
@@ -77,27 +77,11 @@ def _networks(
 
 
 def translate(model: Sequential) -> nn.Module:
-    network = nn.Sequential(*map(_module, model.layers, model.shapes))
-    network.load_state_dict({key: torch.tensor(w) for key, w in model.state_dict().items()})
+    network = model.to_torch().train()
+    for module in network:
+        if isinstance(module, nn.ReLU | nn.LeakyReLU):
+            module.inplace = True
     return network
-
-
-def _module(layer: Any, input_shape: tuple[int, ...]) -> nn.Module:
-    match layer:
-        case layers.Conv2d():
-            geometry = layer.kernel_size, layer.stride, layer.padding
-            return nn.Conv2d(input_shape[0], layer.out_channels, *geometry)
-        case layers.Dense():
-            return nn.Linear(input_shape[0], layer.out_features)
-        case layers.AvgPool2d() | layers.MaxPool2d():
-            return getattr(nn, type(layer).__name__)(layer.size)
-        case layers.ReLU():
-            return nn.ReLU(inplace=True)
-        case layers.LeakyReLU():
-            return nn.LeakyReLU(layer.slope, inplace=True)
-        case layers.Tanh() | layers.Sigmoid() | layers.Flatten():
-            return getattr(nn, type(layer).__name__)()
-    raise NotImplementedError(f"no PyTorch form of {layer}")
 
 
 def kernel_call(

@@ -187,7 +187,7 @@ BAD_FILES = {
     "extra values": (header(3) + b"abcd", "more than the 3 values"),
     "large promise": (header(1 << 30), "more than the file holds"),
     "large promise, packed": (gzip.compress(header(1 << 30)), "more than the file holds"),
-    "past the limit": (header(2**32 - 1, 2**32 - 1, 28), "2 GiB limit"),
+    "past the limit": (header(2**32 - 1, 2**32 - 1, 28), "1 GiB limit"),
     "cut gzip": (PACKED[:-10], "corrupt gzip"),
     "bad deflate block": (PACKED[:10] + b"\xff" + PACKED[11:], "corrupt gzip"),
     "bad gzip checksum": (PACKED[:-8] + bytes(4) + PACKED[-4:], "corrupt gzip"),
@@ -244,7 +244,7 @@ def test_sample_does_not_import_the_downloader():
 
 @pytest.mark.parametrize("name", ["MNIST", "", None, ["mnist"]])
 def test_unknown_name_lists_the_known_ones(name):
-    with pytest.raises(ValueError, match="sample, mnist, usps"):
+    with pytest.raises(ValueError, match="sample, mnist, fashion-mnist, kmnist, usps"):
         datasets.load(name)
 
 

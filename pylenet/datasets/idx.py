@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .unpack import GZIP, errors_at, unpacked
+from .splits import MAX_BYTES
+from .unpack import DEFLATE_MAX_RATIO, GZIP, errors_at, unpacked
 
 MAGIC = b"\x00\x00\x08"  # 8 is the type code for unsigned bytes
-MAX_BYTES = 2 << 30
-_GZIP_MAX_RATIO = 1032  # deflate cannot expand its input further
 _CHUNK = 1 << 18  # gzip copies each read once, so reads stay small
 
 
@@ -23,7 +22,7 @@ def read_idx(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.uin
     """
     size = path.stat().st_size
     with unpacked(path, GZIP) as stream, errors_at(str(path), GZIP):
-        ratio = 1 if isinstance(stream, io.BufferedReader) else _GZIP_MAX_RATIO
+        ratio = 1 if isinstance(stream, io.BufferedReader) else DEFLATE_MAX_RATIO
         return _parse(stream, size * ratio, shape)
 
 

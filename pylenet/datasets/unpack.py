@@ -16,6 +16,7 @@ class Codec(NamedTuple):
 
 GZIP = Codec("gzip", b"\x1f\x8b")
 BZIP2 = Codec("bz2", b"BZh")
+DEFLATE_MAX_RATIO = 1032  # gzip and zip cannot expand their input further
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def unpacked(path: Path, codec: Codec) -> Iterator[io.BufferedIOBase]:
 
 
 @contextmanager
-def errors_at(place: str, codec: Codec) -> Iterator[None]:
+def errors_at(place: str, codec: Codec = GZIP) -> Iterator[None]:
     """Make errors name `place`: ValueError for bad content, OSError for a failed read."""
     try:
         yield

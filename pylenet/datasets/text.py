@@ -1,0 +1,89 @@
+"""What the two CSV readers share: bounded lines of text, cells, and the choice of label column."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from .splits import MAX_IMAGES, MAX_LABEL, check_size
+from .unpack import GZIP, unpacked
+
+Line: TypeAlias = tuple[int, str]  # its number, from 1, and its text
+
+SEPARATORS = "\t;|,"  # the comma is last, since with another separator it may be a decimal mark
+HEAD = 100  # lines that a file's layout is taken from
+MAX_LINE = 1 << 20  # characters
+LABEL_NAMES = ("label", "labels", "class", "target", "y", "digit", "category")
+
+_BLANK = SEPARATORS + ' "\n'
+
+
+def read_lines(path: Path) -> Iterator[Line]:
+    """The lines of a UTF-8 file, gzipped or not, that have something in a cell."""
+    check_size(path.stat().st_size)
+    # Bad bytes are escaped, so that the error can name their line.
+    with (
+        unpacked(path, GZIP) as stream,
+        io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text,  # type: ignore[type-var]
+    ):
+        size = 0
+        for number in itertools.count(1):
+            if not (line := text.readline(MAX_LINE + 1)):
+                return
+            if "\0" in line or not (
+                line.isascii() or line.encode(errors="ignore").decode() == line
+            ):
+                raise ValueError(f'line {number}: not UTF-8 text; save the file as "CSV UTF-8"')
+            if len(line) > MAX_LINE:
+                raise ValueError(f"line {number}: longer than the limit of {MAX_LINE:,} characters")
+            if number > MAX_IMAGES:
+                raise ValueError(f"has more lines than the limit of {MAX_IMAGES:,}")
+            check_size(size := size + len(line))
+            if line.lstrip(_BLANK):
+                yield number, line
+
+
+def cells(line: Line, separator: str, strict: bool = False) -> list[str]:
+    """With `strict`, a quote that is still open at the end of the line is an error."""
+    number, text = line
+    text = text.strip() if separator == " " else text.rstrip("\n")
+    try:
+        row = next(csv.reader([text + "\n"], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(f"line {number}: {error}") from None
+    if strict and row and row[-1].endswith("\n"):
+        raise ValueError(f"line {number}: a quote is not closed on this line")
+    return [cell.strip() for cell in row]
+
+
+def checked_label(label: str, number: int) -> str:
+    if not label:
+        raise ValueError(f"line {number}: has no label")
+    if len(label) > MAX_LABEL:
+        raise ValueError(f"line {number}: its label is over the limit of {MAX_LABEL} characters")
+    return label
+
+
+def named_column(header: list[str], columns: list[int], wanted: str | int | None) -> int | None:
+    """The one of `columns` that is `wanted`, or else the one that `header` calls a label."""
+    names = [name.lower() for name in header]
+    if wanted is None:
+        found = [i for i in columns if i < len(names) and names[i] in LABEL_NAMES]
+        found = [i for i in found if names[i] == "label"] or found
+        if len(found) > 1:
+            raise ValueError(
+                f"both {header[found[0]]!r} and {header[found[1]]!r} could be the labels; "
+                "name one with label_column"
+            )
+        return found[0] if found else None
+    places = {"first": columns[0], "last": columns[-1], "-1": columns[-1]}
+    places |= {name: i for i, name in enumerate(names) if isinstance(wanted, str) and i in columns}
+    places = {str(i): i for i in columns} | places
+    if (place := places.get(str(wanted).lower())) is None:
+        raise ValueError(
+            f'label_column must be "first", "last", or the name or position of a column that can '
+            f"hold labels, not {wanted!r}"
+        )
+    return place

@@ -26,6 +26,7 @@ from pylenet.datasets.make_sample import make_sample
 from pylenet.datasets.sources import NAMES, SOURCES, Source
 
 DATA = os.environ.get("PYLENET_DATA")
+DEBIAN = "/usr/share/datasets/fashion-mnist"
 MNIST, USPS = SOURCES["mnist"], SOURCES["usps"]
 full_data = pytest.mark.skipif(not DATA, reason="set PYLENET_DATA to a folder that holds the sets")
 
@@ -460,3 +461,25 @@ def test_full_usps(site, monkeypatch):
     assert_layout(data, (7291, 2007), 16)
     assert np.bincount(data[1][1]).tolist() == [359, 264, 198, 166, 200, 160, 170, 147, 166, 177]
     assert data[0][0][0, 0, 6:10].tolist() == [0, 47, 237, 106]
+
+
+def test_kmnist_has_no_crc_but_refuses_its_look_alikes(site, tmp_path):
+    known = {file.crc32 for file in SOURCES["fashion-mnist"].files}
+    known |= {file.crc32 for file in MNIST.files}
+    assert all(set(file.foreign) == known for file in SOURCES["kmnist"].files)
+    write(tmp_path / "own" / "kmnist", PUBLISHED)
+    files = [file._replace(crc32=None, foreign=tuple(known)) for file in FILES]
+    site.mirrors("down", name="kmnist", files=files)
+    assert is_stand_in(datasets.load("kmnist"))
+    files[1] = files[1]._replace(foreign=(FILES[1].crc32,))
+    with pytest.raises(ValueError, match="not kmnist's"):
+        datasets.load("kmnist")
+
+
+@pytest.mark.skipif(not os.path.isdir(DEBIAN), reason="needs Debian's dataset-fashion-mnist")
+def test_fashion_mnist_by_name_and_by_path(site, monkeypatch):
+    site.mirrors("down", name="fashion-mnist", files=SOURCES["fashion-mnist"].files)
+    monkeypatch.setenv("PYLENET_DATA", os.path.dirname(DEBIAN))
+    data = datasets.load("fashion-mnist")
+    assert_layout(data, (60000, 10000))
+    assert is_stand_in(data, flat(datasets.load(DEBIAN)))

@@ -112,7 +112,7 @@ def _eight_bit(image: Any) -> Any:
 
 
 def _opaque(image: Any) -> Any:
-    """Dark ink on a transparent ground goes on white, and light ink on black, so neither is lost."""
+    """Where the ground is transparent, dark ink goes on white and light ink on black."""
     if image.mode in ("P", "PA"):
         colours = np.reshape(image.getpalette(), (-1, 3))
         used = colours[np.flatnonzero(image.histogram()[: len(colours)])]

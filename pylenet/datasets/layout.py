@@ -8,10 +8,9 @@ import numpy as np
 
 from .._types import Array, Shape
 from .splits import fits, row_shape
-from .text import SEPARATORS, Line, cells, named_column
+from .text import SEPARATORS, Line, cells, is_number, named_column
 
 _INDEX_NAMES = ("", "id", "index", "imageid", "unnamed: 0")
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _MARGIN = 3  # how many times less like its neighbour the labels must be than the other end
 
 
@@ -22,10 +21,7 @@ class Layout(NamedTuple):
     pixels: list[int]
     labels: list[int]  # no column, one, or both ends if only the values can tell
     blank: list[int]
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+    ignored: bool  # whether there are named columns that are neither pixels nor labels
 
 
 def find_layout(head: list[Line], label_column: str | int | None, shape: Shape | None) -> Layout:
@@ -59,6 +55,7 @@ def find_layout(head: list[Line], label_column: str | int | None, shape: Shape |
         columns = columns[1:]
     if label is not None:
         labels = [label]
+        columns = _without_notes(names, columns, label, shape)
     elif not fits(len(columns) - 1, shape) and fits(len(columns), shape):
         labels = []
     else:
@@ -68,7 +65,20 @@ def find_layout(head: list[Line], label_column: str | int | None, shape: Shape |
     except ValueError as error:
         raise ValueError(f"line {head[start][0]}: beside the label, {error}") from None
     pixels = [i for i in columns if i not in labels]
-    return Layout(separator, start, width, pixels, labels, blank)
+    numbered = {i: re.fullmatch(r"(\D*)(\d{1,9})", names[i]) for i in pixels}
+    order = {i: (match[1], int(match[2])) for i, match in numbered.items() if match}
+    if len(order) == len(pixels) and len({stem for stem, _ in order.values()}) == 1:
+        pixels.sort(key=order.__getitem__)  # sorting by name puts pixel10 before pixel2
+    ignored = len(pixels) + len(labels) + len(blank) < width
+    return Layout(separator, start, width, pixels, labels, blank, ignored)
+
+
+def _without_notes(
+    names: list[str], columns: list[int], label: int, shape: Shape | None
+) -> list[int]:
+    """Drop the columns with no number in their name, if the rest make an image."""
+    kept = [i for i in columns if i == label or re.search(r"\d", names[i])]
+    return kept if fits(len(kept) - 1, shape) else columns
 
 
 def _separator(head: list[Line]) -> str:

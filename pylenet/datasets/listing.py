@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from .images import SUFFIXES
-from .text import HEAD, SEPARATORS, Line, cells, checked_label, named_column, read_lines
+from .text import HEAD, SEPARATORS, Line, cells, check_labels, named_column, read_lines
 from .unpack import errors_at
 
 
@@ -34,16 +34,19 @@ def read_listing(path: Path, label_column: str | int | None) -> dict[Path, str]:
         label = columns[0] if label is None else label
 
         labels: dict[Path, str] = {}
+        lines_of: dict[Path, int] = {}
         for line in itertools.chain(head[start:], lines):
             row, number = cells(line, separator, strict=True), line[0]
             if any(row[width:]):
                 raise ValueError(f"line {number}: has {len(row)} values, expected {width}")
             row += [""] * (max(file, label) + 1 - len(row))
-            image, text = _locate(path.parent, row[file], number), checked_label(row[label], number)
+            image, text = _locate(path.parent, row[file], number), row[label]
+            lines_of.setdefault(image, number)
             if labels.setdefault(image, text) != text:
                 raise ValueError(
                     f"line {number}: {row[file]!r} is {text!r} here, but {labels[image]!r} above"
                 )
+        check_labels([*labels.values()], [*lines_of.values()])
         return labels
 
 

@@ -17,7 +17,7 @@ MAX_LABEL = 255  # characters
 
 def check_size(size: int, images: int = 0) -> None:
     if size > MAX_BYTES:
-        raise ValueError(f"comes to {size:,} bytes, over the {MAX_BYTES >> 30} GiB limit")
+        raise ValueError(f"unpacks to more than the {MAX_BYTES >> 30} GiB limit")
     if images > MAX_IMAGES:
         raise ValueError(f"has more images than the limit of {MAX_IMAGES:,}")
 

@@ -3,19 +3,17 @@
 import io
 import itertools
 import re
-import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from .. import _extras
 from .._types import Array, Shape
-from .layout import Layout, find_layout, is_number, label_end
+from .layout import Layout, find_layout, label_end
 from .splits import Split, as_images, check_size
-from .text import HEAD, Line, cells, checked_label, read_lines
-from .unpack import GZIP, errors_at
+from .text import HEAD, Line, cells, check_labels, is_number, read_lines
+from .unpack import errors_at
 
 _BLOCK = 1 << 23  # characters; pandas needs some twenty times as much memory
 _PADDED = re.compile(r"0\d|\+")  # such as 007, which is a name and not the number 7
@@ -25,7 +23,6 @@ def read_table(path: Path, label_column: str | int | None, shape: Shape | None) 
     with errors_at(str(path)):
         lines = read_lines(path)
         head = list(itertools.islice(lines, HEAD))
-        _check_stated_size(path)
         layout = find_layout(head, label_column, shape)
         numbers: list[int] = []
         blocks, texts, size = [], [], 0
@@ -44,17 +41,6 @@ def read_table(path: Path, label_column: str | int | None, shape: Shape | None) 
         return x, _as_labels(labels[0], numbers) if len(labels) else None
 
 
-def _check_stated_size(path: Path) -> None:
-    """A gzip file ends with its unpacked size, so most that are too large need no unpacking."""
-    with path.open("rb") as file:
-        if file.read(2) == GZIP.magic:
-            file.seek(-4, io.SEEK_END)
-            try:
-                check_size(*struct.unpack("<I", file.read()))
-            except ValueError as error:
-                raise ValueError(f"is truncated, or unpacked it {error}") from None
-
-
 def _blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
     block, size = [], 0
     for line in lines:
@@ -70,23 +56,23 @@ def _parse(block: list[Line], layout: Layout) -> tuple[Array, Array]:
     """The pixels, as uint8 if that loses nothing, and the text of the label columns."""
     pandas = _extras.require("pandas", "csv")
     data = "".join(text for _, text in block).encode()
-    if layout.separator != ",":
-        decimal = "," if b"," in data and b"." not in data else "."
-    else:
-        decimal = "."
+    decimal = "," if layout.separator != "," and b"," in data and b"." not in data else "."
     try:
         frame = pandas.read_csv(
             io.BytesIO(data),
             sep=r"\s+" if layout.separator == " " else layout.separator,
             decimal=decimal,
             header=None,
-            dtype=dict.fromkeys(layout.labels + layout.blank, object),
+            converters=dict.fromkeys(layout.labels + layout.blank, str),
             na_filter=False,
             skipinitialspace=True,
             low_memory=False,
         )
         if frame.shape != (len(block), layout.width):
             raise ValueError("the rows are uneven")
+        if layout.ignored and (frame[layout.width - 1] == "").any():
+            for line in block:  # pandas pads a short row, whose pixels would be shifted
+                _diagnose(line, layout)
         values, text = frame[layout.pixels], frame[layout.labels].to_numpy(object)
         if any(dtype.kind not in "iuf" for dtype in set(values.dtypes)):
             raise ValueError("not every pixel is a number, or the decimal marks are mixed")
@@ -135,7 +121,7 @@ def _settle_ends(inner: Array, ends: Array, numbers: list[int]) -> tuple[Array, 
     """Keep the end that holds the labels, and give the other back to the pixels."""
     values = [_numbers(end) for end in ends]
     side = label_end(values, inner)
-    corner: Any = values[1 - side]
+    corner: Array = values[1 - side]
     if (bad := np.isnan(corner)).any():
         row = bad.argmax()
         raise ValueError(
@@ -156,7 +142,8 @@ def _checked_range(x: Array, numbers: list[int]) -> Array:
 
 
 def _as_labels(texts: Array, numbers: list[int]) -> Array:
-    labels = [checked_label(text.strip(), n) for text, n in zip(texts, numbers, strict=True)]
+    labels = [text.strip() for text in texts]
+    check_labels(labels, numbers)
     values, kinds = _numbers(texts), set(labels)
     whole = ((values % 1 == 0) & (np.abs(values) < 2**53)).all()
     if whole and not any(map(_PADDED.match, kinds)) and len(np.unique(values)) == len(kinds):

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -17,18 +18,27 @@ HEAD = 100  # lines that a file's layout is taken from
 MAX_LINE = 1 << 20  # characters
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "digit", "category")
 
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_MISSING = re.compile(r"nan|n/?a|null|-?inf(inity)?|#n/a|#.+[!?]", re.IGNORECASE)
 _BLANK = SEPARATORS + ' "\n'
+
+
+def _check_unpacked_size(path: Path) -> None:
+    """Unpacking takes far less time than parsing, and no memory."""
+    check_size(path.stat().st_size)
+    with unpacked(path, GZIP) as stream:
+        while not isinstance(stream, io.BufferedReader) and stream.read(1 << 18):
+            check_size(stream.tell())
 
 
 def read_lines(path: Path) -> Iterator[Line]:
     """The lines of a UTF-8 file, gzipped or not, that have something in a cell."""
-    check_size(path.stat().st_size)
+    _check_unpacked_size(path)
     # Bad bytes are escaped, so that the error can name their line.
     with (
         unpacked(path, GZIP) as stream,
         io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text,  # type: ignore[type-var]
     ):
-        size = 0
         for number in itertools.count(1):
             if not (line := text.readline(MAX_LINE + 1)):
                 return
@@ -40,7 +50,6 @@ def read_lines(path: Path) -> Iterator[Line]:
                 raise ValueError(f"line {number}: longer than the limit of {MAX_LINE:,} characters")
             if number > MAX_IMAGES:
                 raise ValueError(f"has more lines than the limit of {MAX_IMAGES:,}")
-            check_size(size := size + len(line))
             if line.lstrip(_BLANK):
                 yield number, line
 
@@ -58,12 +67,20 @@ def cells(line: Line, separator: str, strict: bool = False) -> list[str]:
     return [cell.strip() for cell in row]
 
 
-def checked_label(label: str, number: int) -> str:
-    if not label:
-        raise ValueError(f"line {number}: has no label")
-    if len(label) > MAX_LABEL:
-        raise ValueError(f"line {number}: its label is over the limit of {MAX_LABEL} characters")
-    return label
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def check_labels(labels: list[str], numbers: list[int]) -> None:
+    """Among labels that are otherwise numbers, a mark such as NaN is a gap and not a class."""
+    kinds = set(labels)
+    words = {label for label in kinds if not is_number(label)}
+    gaps = words if words != kinds and all(map(_MISSING.fullmatch, words)) else set()
+    for label, number in zip(labels, numbers, strict=True):
+        if not label or label in gaps:
+            raise ValueError(f"line {number}: has no label" + f", only {label!r}" * bool(label))
+        if len(label) > MAX_LABEL:
+            raise ValueError(f"line {number}: its label is over {MAX_LABEL} characters long")
 
 
 def named_column(header: list[str], columns: list[int], wanted: str | int | None) -> int | None:

@@ -11,6 +11,7 @@ from .splits import fits, row_shape
 from .text import SEPARATORS, Line, cells, is_number, named_column
 
 _INDEX_NAMES = ("", "id", "index", "imageid", "unnamed: 0")
+_CHANCE = 3  # rows that may have a bright corner by chance
 _MARGIN = 3  # how many times less like its neighbour the labels must be than the other end
 
 
@@ -132,11 +133,9 @@ def label_end(ends: list[Array], pixels: Array) -> int:
         for end, beside in zip(ends, (pixels[:, 0], pixels[:, -1]), strict=True)
     ]
     for side, end in enumerate(map(np.nan_to_num, ends)):
-        if (
-            gaps[side] > _MARGIN * gaps[1 - side]
-            and (end % 1 == 0).all()
-            and (end != 0).mean() > 0.1
-        ):
+        other = gaps[1 - side]
+        enough = np.count_nonzero(end) > max(len(end) / 10, _CHANCE if other else 0)
+        if enough and gaps[side] > _MARGIN * other and (end % 1 == 0).all():
             return side
     raise ValueError(
         "the labels could be in the first column or in the last; say which with "

@@ -1,6 +1,6 @@
 """pylenet: LeNet-class networks on hand-written kernels."""
 
-from . import datasets, layers, losses, models, ops, optim, reference
+from . import datasets, layers, losses, models, ops, optim, plot, reference
 from ._backend import DeviceError
 from ._version import __version__
 from .distortions import Distortion
@@ -28,6 +28,7 @@ __all__ = [
     "models",
     "ops",
     "optim",
+    "plot",
     "reference",
     "set_isa",
     "set_num_threads",

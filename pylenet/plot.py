@@ -230,7 +230,7 @@ def _shown(images: Array) -> Array:
     """A batch as grey (N, H, W) or colour (N, H, W, 3), from 0 to 1."""
     low, high = (0, 255) if images.dtype == np.uint8 else (images.min(), images.max())
     images = (_as_images(images) - low) / (high - low or 1)
-    return images.transpose(0, 2, 3, 1) if images.shape[1] == 3 else images.mean(1)
+    return images.transpose(0, 2, 3, 1) if images.shape[1] == 3 else np.asarray(images.mean(1))
 
 
 def _mosaic(tiles: Array, columns: int) -> Array:
@@ -294,8 +294,8 @@ def _grid(test: _Test, chosen: Array, title: str) -> "Figure":
         _draw(axes, picture, extent=(x - width / 2, x + width / 2, y + 0.9, y + 0.9 - height))
         gap, right = " " if lines == 2 else "\n", test.labels[i] == test.guesses[i]
         caption = f"{label}{gap}→ {guess}\n{test.chances[i]:.0%}"
-        style = {"color": _RIGHT if right else _WRONG, "weight": "normal" if right else "bold"}
-        axes.text(x, y + 0.95, caption, ha="center", va="top", size=8, **style, **_VERBATIM)
+        style = _VERBATIM | ({"color": _RIGHT} if right else {"color": _WRONG, "weight": "bold"})
+        axes.text(x, y + 0.95, caption, ha="center", va="top", size=8, **style)
     axes.set(xlim=(0, across), ylim=(down, 0))
     axes.set_axis_off()
     axes.set_title(title, fontsize=11)

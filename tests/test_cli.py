@@ -26,7 +26,7 @@ def restore_threads():
 def small_data(monkeypatch):
     """Makes every data set a few hundred images, and returns the training split."""
     data = tuple((x[:256], y[:256]) for x, y in datasets.load("sample"))
-    monkeypatch.setattr(datasets, "load", lambda name: data)
+    monkeypatch.setattr(datasets, "load", lambda name, **_: data)
     return data[0]
 
 
@@ -65,11 +65,10 @@ def test_train_mnist(monkeypatch, capsys):
     assert printed_accuracy(out) > 98.7
 
 
-@pytest.mark.parametrize(("name", "epochs"), [("sample", 10), ("mnist", 1)])
-def test_defaults_are_the_preset(small_data, tmp_path, name, epochs):
-    assert main(["train", name, "-o", str(tmp_path / "model")]) == 0
+def test_defaults_are_the_preset(small_data, tmp_path):
+    assert main(["train", "-o", str(tmp_path / "model")]) == 0
     model = pylenet.models.lenet5(seed=0)
-    model.fit(*small_data, epochs=epochs)
+    model.fit(*small_data, epochs=100)
     assert same_weights(model, pylenet.load(tmp_path / "model"))
 
 

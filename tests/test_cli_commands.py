@@ -1,4 +1,4 @@
-"""The command line on a user's own files: training, fine-tuning, predicting, plotting, exporting."""
+"""The command line on a user's own files: every command, and what it must refuse."""
 
 import json
 import os
@@ -107,7 +107,7 @@ def test_numeric_labels_are_kept(run, digits):
 )
 def test_default_epochs(run, monkeypatch, digits, count, options, epochs):
     train = np.broadcast_to(digits[0][0], (count, 28, 28)), np.arange(count) % 10
-    monkeypatch.setattr(datasets, "load", lambda *_: (train, digits))
+    monkeypatch.setattr(datasets, "load", lambda *_, **k: (train, digits))
     monkeypatch.setattr(pylenet.Sequential, "fit", lambda *_, epochs, **k: {"loss": [0] * epochs})
     assert run(f"train mnist {options}")["epochs"] == epochs
 
@@ -150,7 +150,10 @@ def test_predict_goes_on_past_bad_files(capsys, run, lenet, digits, tmp_path):
         (tmp_path / "images" / name).write_text("not an image")
     facts = run("predict --model lenet.safetensors images gone.png", status=1)
     assert [row["label"] for row in facts["predictions"]] == list(lenet.predict(digits[0][:3]))
-    assert [e["input"] for e in facts["errors"]] == [os.path.join("images", "0-bad.png"), "gone.png"]
+    assert [e["input"] for e in facts["errors"]] == [
+        os.path.join("images", "0-bad.png"),
+        "gone.png",
+    ]
 
     os.rename("images/1.png", "a\tb.png")
     assert main(["predict", "lenet.safetensors", "--threads", "1", "a\tb.png"]) == 0
@@ -255,6 +258,30 @@ def test_a_closed_pipe_is_quiet(request):
     reader, writer = os.pipe()
     os.close(reader)
     command = [sys.executable, "-m", "pylenet", "info"]
-    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, cwd=request.config.rootpath)
+    done = subprocess.run(
+        command, stdout=writer, stderr=subprocess.PIPE, cwd=request.config.rootpath
+    )
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_image_files_are_fitted_to_the_model(colours, run):
+    run("train colours --shape 3x16x12 --epochs 1 -o model")
+    assert pylenet.load("model").input_shape == (3, 16, 12)
+    assert run("evaluate model colours")["images"] == 30
+    assert run("train colours --from lenet.safetensors --epochs 1")["classes"] == COLOURS
+
+
+def test_label_column(run, lenet, digits):
+    pytest.importorskip("pandas")
+    np.savetxt("t.csv", np.insert(digits[0].reshape(300, -1), 5, digits[1], axis=1), "%d", ",")
+    score = run("evaluate lenet.safetensors t.csv --label-column 5")
+    assert score["accuracy"] == lenet.evaluate(*digits).accuracy
+
+
+def test_the_order_of_colour_rows_is_never_guessed(run, refused, digits):
+    rows = np.stack([digits[0], digits[0] // 2, digits[0] // 4], axis=-1).reshape(300, -1)
+    np.savez("rows.npz", x_train=rows, y_train=digits[1])
+    run("train rows.npz --shape 28x28x3 --epochs 8 -o model")
+    assert run("evaluate model rows.npz --shape 28x28x3")["accuracy"] > 0.7
+    assert "shape" in refused("evaluate model rows.npz")

@@ -6,8 +6,17 @@ from typing import Any
 
 from pylenet import Sequential, datasets
 
-from .command import DATA_HELP, MODEL_HELP, Commands, Result, add_command, add_hardware, printable
-from .files import images_in, is_image, labelled, open_model
+from .command import (
+    DATA_HELP,
+    MODEL_HELP,
+    Commands,
+    Result,
+    add_command,
+    add_data_options,
+    add_hardware,
+    printable,
+)
+from .files import images, images_in, is_image, labelled, open_model
 
 
 def register(commands: Commands) -> None:
@@ -15,6 +24,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", _evaluate, purpose, "evaluate lenet.onnx mnist")
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    add_data_options(parser)
     add_hardware(parser)
 
     parser = add_command(
@@ -29,12 +39,13 @@ def register(commands: Commands) -> None:
     help = "image files, folders of them, or data such as a .csv, with or without labels"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=help)
     parser.add_argument("--model", metavar="MODEL", help=MODEL_HELP)
+    add_data_options(parser)
     add_hardware(parser)
 
 
 def _evaluate(args: argparse.Namespace) -> Result:
     model = open_model(args.model).to(args.device)
-    train, test = labelled(args.data)
+    train, test = labelled(args, model)
     x, y = test or train
     loss, accuracy = model.evaluate(x, y)
     facts = {"accuracy": accuracy, "loss": loss, "images": len(x)}
@@ -50,24 +61,27 @@ def _predict(args: argparse.Namespace) -> Result:
     model = open_model(path).to(args.device)
     rows: list[dict[str, Any]] = []
     errors = []
-    for given in inputs:
-        for source in (os.path.isdir(given) and images_in(given)) or [given]:
-            try:
-                rows += _answers(model, source)
-            except (ValueError, OSError) as error:
-                message = str(error) if source in str(error) else f"{source}: {error}"
-                errors.append({"input": source, "error": message})
+    waiting = inputs[::-1]
+    while waiting:
+        source = waiting.pop()
+        try:
+            if (
+                source not in datasets.names()
+                and os.path.isdir(source)
+                and (found := images_in(source))
+            ):
+                waiting += found[::-1]
+            else:
+                rows += _answers(args, model, source)
+        except (ValueError, OSError) as error:
+            message = str(error) if source in str(error) else f"{source}: {error}"
+            errors.append({"input": source, "error": message})
     facts = {"predictions": rows, "errors": errors}
     return Result(facts, map(_line, rows), [error["error"] for error in errors])
 
 
-def _answers(model: Sequential, source: str) -> list[dict[str, Any]]:
-    if single := is_image(source):
-        x = datasets.read_image(source, model.input_shape)[None]
-    else:
-        train, test = datasets.load(source)
-        x = (test or train)[0]
-    chances = model.predict_proba(x)
+def _answers(args: argparse.Namespace, model: Sequential, source: str) -> list[dict[str, Any]]:
+    chances, single = model.predict_proba(images(source, args, model)), is_image(source)
     classes = model.classes or range(chances.shape[1])
     best = zip(chances.argmax(1).tolist(), chances.max(1).tolist(), strict=True)
     return [

@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from pylenet import datasets
+
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
 MODEL_HELP = "a model file: .onnx, or one that pylenet saved"
 DATA_HELP = (
-    "a data set's name (sample, mnist, fashion-mnist, kmnist, usps), a .csv or .npz file, or a "
+    f"a data set's name ({', '.join(datasets.names())}), a .csv or .npz file, or a "
     "folder of IDX files, of one subfolder per class, or of images with a labels.csv"
 )
 
@@ -55,6 +57,22 @@ def add_command(
     parser.set_defaults(run=run, parser=parser)
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     return parser
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading data").add_argument
+    help = "where a CSV's labels are, if that is unclear: a name, a position from 0, first or last"
+    add("--label-column", type=_column, metavar="COLUMN", help=help)
+    help = "resize image files to this, or fold a CSV's rows so: 20x32, 3x32x32 or 32x32x3"
+    add("--shape", type=sizes, metavar="SHAPE", help=help)
+
+
+def sizes(text: str) -> tuple[int, ...]:
+    return tuple(int(word) for word in text.split("x"))
+
+
+def _column(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:

@@ -5,12 +5,20 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pylenet import datasets, plot
+from pylenet import plot
 
 from .._files import write_atomically
 from .._settings import choice, whole
-from .command import DATA_HELP, MODEL_HELP, Commands, Result, add_command, printable
-from .files import check_output, is_image, labelled, open_model, open_model_or_preset
+from .command import (
+    DATA_HELP,
+    MODEL_HELP,
+    Commands,
+    Result,
+    add_command,
+    add_data_options,
+    printable,
+)
+from .files import check_output, images, labelled, open_model, open_model_or_preset
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,6 +46,8 @@ def register(commands: Commands) -> None:
         )
         if name != "curves":
             parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+        if name not in ("curves", "filters"):
+            add_data_options(parser)
         return parser
 
     add = kind("curves", "draw loss and accuracy by epoch", "plots/history.json").add_argument
@@ -84,12 +94,8 @@ def _of_model(args: argparse.Namespace) -> "Figure":
         before = None if args.before is None else open_model_or_preset(args.before)
         return plot.filters(model, before, args.layer)
     if args.kind == "maps":
-        if is_image(args.data):
-            images = datasets.read_image(args.data, model.input_shape)[None]
-        else:
-            train, test = datasets.load(args.data)
-            images = (test or train)[0]
-        return plot.maps(model, images[whole("--index", args.index, 0, len(images) - 1)])
-    first, second = labelled(args.data)
-    figure: Figure = getattr(plot, args.kind)(model, *(second or first))
+        x = images(args.data, args, model)
+        return plot.maps(model, x[whole("--index", args.index, 0, len(x) - 1)])
+    train, test = labelled(args, model)
+    figure: Figure = getattr(plot, args.kind)(model, *(test or train))
     return figure

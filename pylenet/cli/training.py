@@ -16,9 +16,18 @@ from .. import _extras
 from .._files import write_atomically
 from .._labels import stratified_split
 from .._settings import real, whole
+from .._types import Shape
 from .._weights import layer_of
 from . import plotting
-from .command import DATA_HELP, Commands, Result, add_command, add_hardware, printable
+from .command import (
+    DATA_HELP,
+    Commands,
+    Result,
+    add_command,
+    add_data_options,
+    add_hardware,
+    printable,
+)
 from .files import Split, check_apart, check_output, is_onnx, labelled, open_model
 
 _STEPS, _MOST_EPOCHS = 938, 100  # the default run has as many steps as an epoch of MNIST
@@ -40,6 +49,7 @@ def register(commands: Commands) -> None:
     add("data", nargs="?", default="sample", metavar="DATA", help=f"{DATA_HELP} (default: sample)")
     add("-o", "--output", type=Path, metavar="FILE", help="save the model: safetensors, or .onnx")
     add("--plots", type=Path, metavar="DIR", help="save history.json and six pictures here")
+    add_data_options(parser)
 
     group = parser.add_argument_group("model")
     add = group.add_mutually_exclusive_group().add_argument
@@ -74,7 +84,8 @@ def positions(text: str) -> list[int]:
 def _train(args: argparse.Namespace) -> Result:
     _check(args)
     start = None if args.start is None else open_model(args.start)
-    (x, y), test = labelled(args.data)
+    preset = None if args.model in (None, "lenet5") else getattr(models, args.model)()
+    (x, y), test = labelled(args, start or preset)
     classes = np.unique(y).tolist()
     if test:
         classes += sorted(set(np.unique(test[1]).tolist()) - set(classes))
@@ -125,7 +136,7 @@ def _check(args: argparse.Namespace) -> None:
     """Finds, before any work, what would spoil the run at its end."""
     if args.freeze is not None and args.start is None:
         args.parser.error("--freeze needs --from, since an untrained layer is not worth keeping")
-    if args.activation is not None and (args.start or args.model not in (None, "lenet5")):
+    if args.activation and (args.start or args.model not in (None, "lenet5")):
         args.parser.error("--activation is only for a new lenet5")
     whole("--seed", args.seed, 0, 2**64 - 1)
     real("--test-split", args.test_split, 0, 1)
@@ -143,7 +154,7 @@ def _check(args: argparse.Namespace) -> None:
         check_output(path, args.data, args.start)
 
 
-def _fresh(args: argparse.Namespace, shape: tuple[int, ...], classes: list[Any]) -> Sequential:
+def _fresh(args: argparse.Namespace, shape: Shape, classes: list[Any]) -> Sequential:
     if len(classes) < 2:
         raise ValueError(f"training needs two classes or more, but {args.data} has only {classes}")
     options = {"seed": args.seed, "device": args.device}

@@ -294,8 +294,8 @@ def _grid(test: _Test, chosen: Array, title: str) -> "Figure":
         _draw(axes, picture, extent=(x - width / 2, x + width / 2, y + 0.9, y + 0.9 - height))
         gap, right = " " if lines == 2 else "\n", test.labels[i] == test.guesses[i]
         caption = f"{label}{gap}→ {guess}\n{test.chances[i]:.0%}"
-        style = _VERBATIM | ({"color": _RIGHT} if right else {"color": _WRONG, "weight": "bold"})
-        axes.text(x, y + 0.95, caption, ha="center", va="top", size=8, **style)
+        style: dict[str, Any] = {"color": _RIGHT} if right else {"color": _WRONG, "weight": "bold"}
+        axes.text(x, y + 0.95, caption, ha="center", va="top", size=8, **style, **_VERBATIM)
     axes.set(xlim=(0, across), ylim=(down, 0))
     axes.set_axis_off()
     axes.set_title(title, fontsize=11)

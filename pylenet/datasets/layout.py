@@ -11,6 +11,7 @@ from .splits import fits, row_shape
 from .text import SEPARATORS, Line, cells, is_number, named_column
 
 _INDEX_NAMES = ("", "id", "index", "imageid", "unnamed: 0")
+_FEW = 5  # rows
 _MARGIN = 3  # how many times less like its neighbour the labels must be than the other end
 
 
@@ -131,6 +132,8 @@ def label_end(ends: list[Array], pixels: Array) -> int:
         np.abs(np.sort(np.nan_to_num(end)) - np.sort(beside)).mean()
         for end, beside in zip(ends, (pixels[:, 0], pixels[:, -1]), strict=True)
     ]
+    if len(pixels) < _FEW and min(gaps) > 0:
+        gaps = [0, 0]  # a bright corner could be chance
     for side, end in enumerate(map(np.nan_to_num, ends)):
         if (
             gaps[side] > _MARGIN * gaps[1 - side]

@@ -97,12 +97,12 @@ def test_numeric_labels_are_kept(run, digits):
     ("count", "options", "epochs"),
     [
         (60_000, "", 1),
-        (6000, "", 10),
+        (8000, "", 8),
         (100, "", 100),
-        (6000, "--model mlp", 5),
-        (6000, "--distort", 60),
+        (8000, "--model mlp", 4),
+        (8000, "--distort", 60),
         (20, "--model lenet5_1998", 20),
-        (6000, "--from lenet.safetensors", 10),
+        (8000, "--from lenet.safetensors", 8),
     ],
 )
 def test_default_epochs(run, monkeypatch, digits, count, options, epochs):
@@ -174,9 +174,17 @@ def test_onnx_works_as_a_model(run):
     pytest.importorskip("onnx")
     assert run("export lenet.safetensors lenet.onnx") == {"output": "lenet.onnx"}
     ours, theirs = (run(f"evaluate lenet.{kind} digits.npz") for kind in ("safetensors", "onnx"))
-    assert theirs == pytest.approx(ours, rel=1e-4)
+    assert theirs == ours | {"loss": pytest.approx(ours["loss"], rel=1e-4)}
     run("train digits.npz --from lenet.onnx --epochs 1 -o tuned.onnx")
     assert run("summary tuned.onnx")["parameters"] == run("summary lenet5")["parameters"] == 61_706
+
+
+def test_normalize(run, digits):
+    model = pylenet.load("lenet.safetensors")
+    model.input = pylenet.Input(range=None)
+    expected = model.evaluate((digits[0] / 255 - 0.1) / 0.3, digits[1]).loss
+    loss = run("evaluate lenet.safetensors digits.npz --normalize 0.1 0.3")["loss"]
+    assert loss == pytest.approx(expected, rel=1e-4)
 
 
 def test_plots(run, refused, tmp_path):

@@ -44,7 +44,7 @@ def register(commands: Commands) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> Result:
-    model = open_model(args.model).to(args.device)
+    model = open_model(args.model, args.normalize).to(args.device)
     train, test = labelled(args, model)
     x, y = test or train
     loss, accuracy = model.evaluate(x, y)
@@ -58,7 +58,7 @@ def _predict(args: argparse.Namespace) -> Result:
     path, *inputs = args.inputs if args.model is None else [args.model, *args.inputs]
     if not inputs:
         args.parser.error("give a model and at least one input")
-    model = open_model(path).to(args.device)
+    model = open_model(path, args.normalize).to(args.device)
     rows: list[dict[str, Any]] = []
     errors = []
     waiting = inputs[::-1]

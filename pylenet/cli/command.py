@@ -65,6 +65,8 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--label-column", type=_column, metavar="COLUMN", help=help)
     help = "resize image files to this, or fold a CSV's rows so: 20x32, 3x32x32 or 32x32x3"
     add("--shape", type=sizes, metavar="SHAPE", help=help)
+    help = "give the model (pixel / 255 - MEAN) / STD, as an .onnx graph may expect"
+    add("--normalize", type=float, nargs=2, metavar=("MEAN", "STD"), help=help)
 
 
 def sizes(text: str) -> tuple[int, ...]:

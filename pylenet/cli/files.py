@@ -1,6 +1,7 @@
 """The commands' inputs and outputs: models, labelled data, and paths that are safe to write."""
 
 import argparse
+import dataclasses
 import math
 import os
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 import pylenet
 from pylenet import Sequential, datasets, models
 
+from .._settings import real
 from .._types import Array, Shape
 from ..datasets.folders import LISTING, _images_under
 from ..datasets.idx_folder import has_idx
@@ -21,8 +23,15 @@ def is_onnx(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".onnx"
 
 
-def open_model(path: str) -> Sequential:
-    return pylenet.from_onnx(path) if is_onnx(path) else pylenet.load(path)
+def open_model(path: str, normalize: list[float] | None = None) -> Sequential:
+    """`normalize` is a mean and a deviation, which become part of the model's input preparation."""
+    model = pylenet.from_onnx(path) if is_onnx(path) else pylenet.load(path)
+    if normalize:
+        mean = real("--normalize's MEAN", normalize[0])
+        scale = model.input.scale / real("--normalize's STD", normalize[1], 1e-6)
+        offset = model.input.offset - mean * scale
+        model.input = dataclasses.replace(model.input, scale=scale, offset=offset)
+    return model
 
 
 def open_model_or_preset(name: str) -> Sequential:

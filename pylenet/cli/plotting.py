@@ -89,7 +89,7 @@ def _curves(path: str) -> "Figure":
 
 
 def _of_model(args: argparse.Namespace) -> "Figure":
-    model = open_model(args.model)
+    model = open_model(args.model, getattr(args, "normalize", None))
     if args.kind == "filters":
         before = None if args.before is None else open_model_or_preset(args.before)
         return plot.filters(model, before, args.layer)

@@ -30,7 +30,7 @@ from .command import (
 )
 from .files import Split, check_apart, check_output, is_onnx, labelled, open_model
 
-_STEPS, _MOST_EPOCHS = 938, 100  # the default run has as many steps as an epoch of MNIST
+_STEPS, _MOST_EPOCHS = 1000, 100  # of a default run
 _TUNING_RATE = 0.25  # of the model's own
 _PICTURES = ["curves", "filters", "maps", *plotting.ON_TEST_IMAGES]
 
@@ -83,7 +83,7 @@ def positions(text: str) -> list[int]:
 
 def _train(args: argparse.Namespace) -> Result:
     _check(args)
-    start = None if args.start is None else open_model(args.start)
+    start = None if args.start is None else open_model(args.start, args.normalize)
     preset = None if args.model in (None, "lenet5") else getattr(models, args.model)()
     (x, y), test = labelled(args, start or preset)
     classes = np.unique(y).tolist()
@@ -136,6 +136,8 @@ def _check(args: argparse.Namespace) -> None:
     """Finds, before any work, what would spoil the run at its end."""
     if args.freeze is not None and args.start is None:
         args.parser.error("--freeze needs --from, since an untrained layer is not worth keeping")
+    if args.normalize and args.start is None:
+        args.parser.error("--normalize needs --from")
     if args.activation and (args.start or args.model not in (None, "lenet5")):
         args.parser.error("--activation is only for a new lenet5")
     whole("--seed", args.seed, 0, 2**64 - 1)

@@ -37,7 +37,7 @@ def sweep(
         settings = [dict(zip(grid, one, strict=True)) for one in itertools.product(*grid.values())]
     local = not getattr(joblib.parallel.get_active_backend()[0], "client", None)
     parallel = joblib.Parallel(n_jobs or (core.thread_count() if local else -1), prefer="threads")
-    options = {"verbose": False} | fit_options
+    options: dict[str, Any] = {"verbose": False} | fit_options
     held_out = options.pop("validation_data", None) or ()  # joblib shares only plain arguments
     run = joblib.delayed(_trial)
     return list(parallel(run(build, dict(s), options, x, y, *held_out) for s in settings))

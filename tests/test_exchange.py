@@ -51,9 +51,7 @@ def real_models():
 
 
 def assert_matches(actual, expected):
-    """Within 1e-4, or a few float32 roundings where raw pixels make logits in the hundreds."""
-    assert actual.shape == expected.shape
-    assert np.abs(actual - expected).max() <= max(1e-4, 2e-6 * np.abs(expected).max())
+    assert_close(actual, expected, 1e-5)
 
 
 def runtime(path):

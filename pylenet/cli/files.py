@@ -12,7 +12,7 @@ from pylenet import Sequential, datasets, models
 
 from .._settings import real
 from .._types import Array, Shape
-from ..datasets.folders import LISTING, _images_under
+from ..datasets.folders import LISTING, images_under
 from ..datasets.idx_folder import has_idx
 from ..datasets.images import SUFFIXES
 
@@ -57,7 +57,7 @@ def is_image(path: str) -> bool:
 
 def images_in(folder: str) -> list[str]:
     """The image files at any depth, in order. A folder of IDX files has none."""
-    return [] if has_idx(Path(folder)) else [*map(str, _images_under(Path(folder), set()))]
+    return [] if has_idx(Path(folder)) else [*map(str, images_under(Path(folder), set()))]
 
 
 def _load(source: str, args: argparse.Namespace, model: Sequential | None) -> datasets.Data:

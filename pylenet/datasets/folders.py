@@ -55,12 +55,12 @@ def _split_folders(folder: Path) -> list[Path]:
     return [folder]
 
 
-def _images_under(folder: Path, seen: set[Path]) -> list[Path]:
+def images_under(folder: Path, seen: set[Path]) -> list[Path]:
     if (real := folder.resolve()) in seen:
         raise ValueError(f"{folder}: a link leads to this folder a second time")
     seen.add(real)
     subfolders, images = _entries(folder)
-    return images + [image for inner in subfolders for image in _images_under(inner, seen)]
+    return images + [image for inner in subfolders for image in images_under(inner, seen)]
 
 
 def _labelled(folder: Path, label_column: str | int | None) -> Mapping[Path, str | None]:
@@ -68,7 +68,7 @@ def _labelled(folder: Path, label_column: str | int | None) -> Mapping[Path, str
         return read_listing(listing, label_column)
     subfolders, loose = _entries(folder)
     seen = {folder.resolve()}
-    labels = {image: inner.name for inner in subfolders for image in _images_under(inner, seen)}
+    labels = {image: inner.name for inner in subfolders for image in images_under(inner, seen)}
     if loose and labels:
         raise ValueError(
             f"{loose[0]}: has no class; move it into a class's subfolder, or out of {folder}"

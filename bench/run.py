@@ -9,6 +9,7 @@ import contenders
 import sections
 from report import Report
 from timing import Options
+from workflows import workflows
 
 import pylenet
 
@@ -19,6 +20,7 @@ SECTIONS = {
     "scaling": sections.scaling,
     "adam": sections.adam,
     "mnist": sections.mnist,
+    "workflows": workflows,
 }
 
 

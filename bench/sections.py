@@ -56,6 +56,10 @@ def training(report: Report, libraries: Libraries, options: Options) -> None:
         report.table(label, timings, workloads.flops(job.model, train=True), batch_size)
         if goal:
             report.target(f"{label}: x PyTorch", speedup_over(timings, "PyTorch"), ">=", goal)
+        else:
+            report.target(
+                f"{label}: x PyTorch and JAX", speedup_over(timings, "PyTorch", "JAX"), ">=", 5
+            )
 
 
 def inference(report: Report, libraries: Libraries, options: Options) -> None:

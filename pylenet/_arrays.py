@@ -15,7 +15,7 @@ def numeric(name: str, value: Any) -> Array:
     """`value` as a non-empty array of real numbers, on the device where it is."""
     backend = backend_of(value=value)
     try:
-        array = backend.adopt(value.detach() if hasattr(value, "detach") else value)
+        array = backend.adopt(value.detach() if hasattr(value, "requires_grad") else value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     if array.dtype.kind not in "buif":

@@ -1,9 +1,11 @@
 """The model file: safetensors, with the model's description as JSON in its metadata."""
 
+import contextlib
 import functools
 import json
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,18 @@ PathLike = str | os.PathLike[str]
 def check_path(path: object) -> None:
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"path must be a file name, not {path!r}")
+
+
+@contextlib.contextmanager
+def naming_errors(path: PathLike) -> Iterator[None]:
+    """Whatever is found wrong inside a file being loaded becomes a ValueError that names it."""
+    check_path(path)
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"cannot load {path}: its contents are damaged ({error!r})") from None
 
 
 def _checksum(tensors: dict[str, Array]) -> int:

@@ -59,10 +59,10 @@ def classes_for(y: Any, outputs: int) -> Classes | None:
 
 
 def positions(y: Any, classes: Classes | None, outputs: int) -> Any:
-    """Each label's output. Numbers are positions already, unless the classes are numbers too."""
+    """Each label's output. Numbers are positions already, unless a class is a number too."""
     names, known = _names(y), classes or ()
     if names is None:
-        if not known or not all(str(name).lstrip("-").isdecimal() for name in known):
+        if not any(str(name).lstrip("-").isdecimal() for name in known):
             return y
         numbers = to_host(_arrays.numeric("the labels", y))
         names = np.char.mod("%.15g" if numbers.dtype.kind == "f" else "%d", numbers)
@@ -77,7 +77,10 @@ def positions(y: Any, classes: Classes | None, outputs: int) -> Any:
 
 def labelled(places: Array, classes: Classes) -> Array:
     """The label at each position; for -1, which is a rejection, "" or -1."""
-    return np.array([*classes, "" if isinstance(classes[0], str) else -1])[places]
+    marker = "" if isinstance(classes[0], str) else -1
+    if marker in classes and (places < 0).any():
+        raise ValueError(f"a rejection is shown as {marker!r}, which is also one of the classes")
+    return np.array([*classes, marker])[places]
 
 
 def stratified_split(y: Array, share: float, seed: int) -> tuple[Array, Array]:

@@ -237,3 +237,9 @@ def checked_shape(shape: Shape) -> Shape:
     if math.prod(shape) > MAX_VALUES:
         raise ValueError(f"shape {shape} passes the limit of {MAX_VALUES:,} values an image")
     return shape
+
+
+def input_shape_of(shape: object) -> Shape:
+    if not isinstance(shape, tuple | list) or not 1 <= len(shape) <= 3:
+        raise ValueError(f"input_shape must be (channels, height, width), not {shape!r}")
+    return checked_shape((1, *shape) if len(shape) == 2 else tuple(shape))

@@ -1,6 +1,7 @@
 """A model's numbers on its device: the parameters, the optimiser's state and the mask."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -121,28 +122,42 @@ def checked_masks(plan: Plan, masks: Mapping[str, Any]) -> dict[str, Array]:
 def renamed(plan: Plan, values: Any) -> Any:
     """A PyTorch module's weights under this plan's keys, whatever its layers were called.
 
-    Layers are matched by their shapes, and those of one shape by their order. A convolution that
-    covers its whole input may stand for a dense layer, and the reverse.
+    Layers are matched by their shapes. A convolution that covers its whole input may stand for a
+    dense layer, and the reverse.
     """
     shapes = plan.parameter_shapes
-    if (
-        not isinstance(values, Mapping)
-        or values.keys() == shapes.keys()
-        or len(values) != len(shapes)
-    ):
+    if not isinstance(values, Mapping) or not values or values.keys() <= shapes.keys():
         return values
-    left = [key for key in values if str(key).endswith("weight")]
+    if others := [key for key in values if not str(key).endswith(("weight", "bias"))]:
+        raise ValueError(
+            f"{others} are no layer's weight or bias; if they are not needed, drop them"
+        )
+    left = [key for key in values if key.endswith("weight")]
     found = {}
     for key in (key for key in shapes if key.endswith("weight")):
-        fits = (name for name in left if _same_layout(tuple(np.shape(values[name])), shapes[key]))
-        if (name := next(fits, None)) is None:
+        fits = [name for name in left if _same_layout(tuple(np.shape(values[name])), shapes[key])]
+        if not fits:
             raise ValueError(f"none of the weights {left} has the shape of {key}, {shapes[key]}")
-        left.remove(name)
+        left.remove(name := _earliest(fits, [*values] == sorted(values)))
         found[key] = _arrays.numeric(name, values[name]).reshape(shapes[key])
         if (bias := name.removesuffix("weight") + "bias") not in values:
             raise ValueError(f"there is {name}, but no {bias}")
         found[key.replace("weight", "bias")] = values[bias]
+    if left:
+        raise ValueError(f"the model has no layer for {left}")
     return found
+
+
+def _earliest(names: list[str], alphabetical: bool) -> str:
+    """Of layers with one shape: by the numbers in their names, or else by their order."""
+    if len({re.sub(r"\d+", "0", name) for name in names}) == 1:
+        return min(names, key=lambda name: [*map(int, re.findall(r"\d+", name))])
+    if alphabetical:
+        raise ValueError(
+            f"{names} have one shape, and the keys are sorted, so their order is unknown; "
+            'name them by position, as in "0.weight"'
+        )
+    return names[0]
 
 
 def _same_layout(one: Shape, other: Shape) -> bool:

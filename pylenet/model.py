@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _files, _labels
+from . import _arrays, _files, _labels, _saving
 from ._backend import CPU, Backend, Images, backend_named, backend_of, on_gpu, to_host
 from ._curvature import curvature
 from ._initial import SCHEMES, initial_weights
 from ._native import core
-from ._plan import Plan, checked_shape
+from ._plan import Plan, input_shape_of
 from ._settings import choice, instance, real, whole
 from ._summary import summary
 from ._types import Array, Shape
@@ -26,7 +26,15 @@ from .layers import Dense, Flatten, Layer
 from .losses import Loss, Scoring
 from .optim import Optimizer, Schedule
 from .rejection import RejectionCurve, margins
-from .training import Callback, EarlyStopping, Examples, History, Position, Recipe, Run
+from .training import (
+    Callback,
+    EarlyStopping,
+    Examples,
+    History,
+    Position,
+    Recipe,
+    Run,
+)
 
 _CALL_COST = 2**33  # multiply-adds in one native call when predicting, so that Ctrl-C is noticed
 _CALL_OUTPUTS = 2**22
@@ -83,11 +91,9 @@ class Sequential:
         classes: Any,
         output: str,
     ) -> None:
-        if not isinstance(shape, tuple | list) or not 1 <= len(shape) <= 3:
-            raise ValueError(f"input_shape must be (channels, height, width), not {shape!r}")
         if not isinstance(layers, Iterable):
             raise ValueError(f"layers must be a list of layers, not {layers!r}")
-        self._input_shape = checked_shape((1, *shape) if len(shape) == 2 else tuple(shape))
+        self._input_shape = input_shape_of(shape)
         prepared = instance("input", input, Input, "pylenet.Input()")._prepared_shape(
             self._input_shape
         )
@@ -234,7 +240,8 @@ class Sequential:
 
         with self._alone():
             run, self._classes = Run(self, *data, recipe), classes
-            return run.train(epochs, held_out, stopping, callback, verbose)
+            with stopping or contextlib.nullcontext():
+                return run.train(epochs, held_out, stopping, callback, verbose)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -358,9 +365,11 @@ class Sequential:
         frozen = {whole("a layer's position", i, -count, count - 1) % count for i in layers}
         self._weights.hold(self._weights.masks, frozen)
 
-    def with_classes(self, classes: Iterable[str] | Iterable[int]) -> "Sequential":
+    def with_classes(self, classes: int | Iterable[str] | Iterable[int]) -> "Sequential":
         """A copy to fine-tune on other classes: all the weights but a new last dense layer's."""
-        names = list(classes)
+        names = list(
+            classes if isinstance(classes, Iterable) else range(whole("classes", classes, 1))
+        )
         last = max(
             (i for i, layer in enumerate(self.layers) if isinstance(layer, Dense)), default=-1
         )
@@ -373,11 +382,13 @@ class Sequential:
         model = Sequential(layers, self.input_shape, classes=names, **same)  # type: ignore[arg-type]
         kept = {key: w for key, w in self.state_dict().items() if layer_of(key) < last}
         model.load_state_dict(model.state_dict() | kept)
+        model.prune({key: mask for key, mask in self.masks.items() if key in kept})
+        model.freeze(i for i in self.frozen if i != last)
         return model
 
     def save(self, path: _files.PathLike) -> None:
         """Writes all that `pylenet.load` needs to predict, or to train on exactly."""
-        _files.write(path, *self._contents())
+        _files.write(path, *_saving.contents(self))
 
     def to_onnx(self, path: _files.PathLike) -> None:
         """Writes an ONNX graph that computes `logits` from a batch of floats, channels first."""
@@ -392,49 +403,7 @@ class Sequential:
         return torch_module(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (*self._contents(), self.device)
-
-    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        description = {
-            "layers": self.layers,
-            "input_shape": self.input_shape,
-            "seed": self.seed,
-            "input": self.input,
-            "recipe": self.recipe,
-            "classes": self._classes,
-            "output": self._output,
-            "frozen": self.frozen,
-            "position": self._position,
-            "optimizer_state": self._weights.state_names,
-        }
-        tensors = self.state_dict() | {f"mask.{key}": mask for key, mask in self.masks.items()}
-        for name, row in self._weights.state_rows().items():
-            tensors |= {f"optimizer.{name}.{k}": v for k, v in self._weights.unpacked(row).items()}
-        return description, tensors
-
-    def _fill(self, description: dict[str, Any], tensors: dict[str, Array], device: str) -> None:
-        self._describe(
-            *(
-                description[n]
-                for n in ("layers", "input_shape", "seed", "input", "recipe", "classes", "output")
-            )
-        )
-        names = tuple(description["optimizer_state"])
-        if len(set(names)) != len(names) or len(names) > 2:
-            raise ValueError("its optimiser state is damaged")
-        prefixes = ["", *(f"optimizer.{name}." for name in names)]
-        masks = {
-            k.removeprefix("mask."): tensors.pop(k) for k in [*tensors] if k.startswith("mask.")
-        }
-        tensors = checked(self._plan, tensors, prefixes)  # before anything is allocated
-        self._position = instance("position", description["position"], Position, "Position()")
-        self._weights = weights = Weights(self._plan, backend_named(device))
-        weights.hold(checked_masks(self._plan, masks), ())
-        self.freeze(description["frozen"])
-        weights.assign(tensors)
-        weights.new_state(names)
-        for prefix, row in zip(prefixes[1:], weights.state_rows().values(), strict=True):
-            row[...] = weights.packed(tensors, prefix)
+        return _saving.restore, (type(self), *_saving.contents(self), self.device)
 
     def _scoring(self, loss: Loss) -> Scoring:
         return loss._scoring(rbf=self._plan.centres is not None)
@@ -484,19 +453,11 @@ class Sequential:
 
 def load(path: _files.PathLike) -> Sequential:
     """Opens a file written by `Sequential.save`."""
-    _files.check_path(path)
-    try:
-        return _restore(*_files.read(path), "cpu")
-    except ValueError as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
-    except (KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise ValueError(f"cannot load {path}: its contents are damaged ({error!r})") from None
-
-
-def _restore(description: dict[str, Any], tensors: dict[str, Array], device: str) -> Sequential:
-    model = Sequential.__new__(Sequential)
-    model._fill(description, dict(tensors), device)
-    return model
+    with _files.naming_errors(path):
+        description, tensors = _files.read(path)
+        if "reader" in description:
+            raise ValueError("it is a reader of strings; use pylenet.Reader.load")
+        return _saving.restore(Sequential, description, tensors, "cpu")
 
 
 def _log_softmax(logits: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import layers as nn
 from . import optim
-from ._plan import checked_shape
+from ._plan import input_shape_of
 from ._settings import choice
 from ._types import Shape
 from .distortions import Distortion
@@ -81,7 +81,7 @@ def lenet5(
     """
     squash = _ACTIVATIONS[choice("activation", activation, _ACTIVATIONS)]
     names = classes if isinstance(classes, Iterable) else None
-    side = min(checked_shape(tuple(input_shape))[-2:])
+    side = min(input_shape_of(input_shape)[-2:])
     layers = [
         *(nn.Conv2d(6, 5, padding=2 * (side < 32)), squash, nn.AvgPool2d(2)),
         *(nn.Conv2d(16, 5, padding=2 * (side < 20)), squash, nn.AvgPool2d(2), nn.Flatten()),

@@ -99,10 +99,17 @@ class EarlyStopping:
             self.best = model._weights.moved(model._backend), model._position
         return self.waited >= max(self.patience, 1)
 
-    def restore(self) -> None:
-        """The run is then over, so the next `fit` does not resume it."""
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Restores the best and ends the run, unless it was interrupted and may be resumed."""
+        if self.loss == math.inf or (error and not isinstance(error, DivergenceError)):
+            return
         self.model._weights, position = self.best
         self.model._position = dataclasses.replace(position, run_epochs=0)
+        if error:
+            raise DivergenceError(str(error).replace("before that", "after its best")) from None
 
 
 class Run:
@@ -148,7 +155,7 @@ class Run:
             title = f"epoch {epoch + 1}/{total}"
             began = time.perf_counter()
             with (
-                _progress_bar(title, len(self.labels), verbose) as show,
+                progress_bar(title, len(self.labels), verbose) as show,
                 self._undone_if_diverged(),
             ):
                 metrics = self._epoch(title, show)
@@ -173,8 +180,6 @@ class Run:
                 run_epochs=total,
                 run_data=self.data,
             )
-        if stopping:
-            stopping.restore()
         return history
 
     @contextlib.contextmanager
@@ -256,7 +261,7 @@ class Run:
 
 
 @contextlib.contextmanager
-def _progress_bar(title: str, total: int, verbose: bool) -> Iterator[Callable[[int], object]]:
+def progress_bar(title: str, total: int, verbose: bool) -> Iterator[Callable[[int], object]]:
     """Yields a function that takes the images done so far. Only a terminal gets a bar."""
     if not (verbose and sys.stderr.isatty()):
         yield lambda done: None

@@ -106,3 +106,54 @@ def test_a_final_softmax_is_applied_once(digits):
     odds = plain.predict_proba(digits[0])
     assert_close((soft.logits(digits[0]), soft.predict_proba(digits[0])), (odds, odds))
     assert_close(log.logits(digits[0]), np.log(odds))
+
+
+def test_numbers_are_names_when_any_class_is_a_numeral(digits):
+    model, (x, y) = lenet5(0, classes=["1", "2", "x"]), digits
+    assert model.evaluate(x, y % 2 + 1) == model.evaluate(x, (y % 2 + 1).astype(str))
+    with pytest.raises(ValueError, match="label '0'"):
+        model.evaluate(x, y % 2)
+
+
+def test_a_rejection_is_never_taken_for_a_class(digits):
+    with pytest.raises(ValueError, match="also one of the classes"):
+        lenet5(0, classes=[-1, 1]).predict(digits[0], reject_below=1e9)
+
+
+def test_layers_of_one_shape_are_not_swapped():
+    source, model = (
+        pylenet.Sequential([pylenet.layers.Dense(4)] * 2, (4,), seed=s) for s in (0, 1)
+    )
+
+    def under(*names):
+        return {names[int(k[0])] + k[1:]: value for k, value in source.state_dict().items()}
+
+    for weights in dict(sorted(under("net.3", "net.11").items())), under("hidden", "code"):
+        model.load_state_dict(weights)
+        assert_same_weights(model, source)
+    with pytest.raises(ValueError, match="order is unknown"):
+        model.load_state_dict(dict(sorted(under("hidden", "code").items())))
+    with pytest.raises(ValueError, match=r"\['mean'\] are no layer's"):
+        model.load_state_dict(under("a", "b") | {"mean": 0})
+
+
+def test_divergence_with_patience_keeps_the_best_weights(digits):
+    model, losses = lenet5(0), []
+    options = {"schedule": optim.PerEpoch([1, 1, 1, 20, 1e9]), "patience": 5, "verbose": False}
+    with pytest.raises(pylenet.DivergenceError, match="after its best epoch"):
+        model.fit(
+            *digits,
+            9,
+            validation_data=digits,
+            callback=lambda _, m: losses.append(m["val_loss"]),
+            **options,
+        )
+    assert model.evaluate(*digits).loss == min(losses) < losses[-1]
+
+
+def test_other_classes_keep_pruning_and_freezing():
+    model = lenet5(0)
+    model.prune({key: model.state_dict()[key] > 0 for key in ("7.weight", "11.weight")})
+    model.freeze([0, 11])
+    other = model.with_classes(3)
+    assert ([*other.masks], other.frozen, other.shapes[-1]) == (["7.weight"], (0,), (3,))

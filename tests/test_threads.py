@@ -74,6 +74,7 @@ def test_fit_works_after_fork(digits):
 
 def test_ctrl_c_leaves_a_model_that_predicts(digits):
     model = plain_lenet()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         model.fit(*digits, epochs=10**9, verbose=False)

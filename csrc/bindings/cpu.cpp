@@ -11,6 +11,9 @@
 #include "cpu/team.h"
 
 namespace pylenet::bindings {
+
+void define_graphs(py::module_&);  // in graph.cpp
+
 namespace {
 
 struct Host {
@@ -127,5 +130,6 @@ void define_runtime(py::module_& m) {
 
 PYBIND11_MODULE(_core, m) {
   pylenet::bindings::define_engine(m);
+  pylenet::bindings::define_graphs(m);
   pylenet::bindings::define_runtime(m);
 }

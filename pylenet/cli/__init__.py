@@ -9,7 +9,7 @@ from typing import NoReturn
 import pylenet
 
 from .._extras import MissingExtraError
-from . import applying, describing, plotting, training
+from . import applying, describing, plotting, reading, training
 from .command import Result, printable
 
 
@@ -60,7 +60,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"pylenet {pylenet.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (training, applying, plotting, describing):
+    for module in (training, applying, reading, plotting, describing):
         module.register(commands)
     args, rest = parser.parse_known_args(argv)
     if "inputs" in args and not any(word.startswith("-") for word in rest):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from pathlib import Path
 from typing import Any
 
 from pylenet import Sequential, datasets
@@ -17,6 +18,7 @@ from .command import (
     printable,
 )
 from .files import images, images_in, is_image, labelled, open_model
+from .reading import predict_digits
 
 
 def register(commands: Commands) -> None:
@@ -32,13 +34,17 @@ def register(commands: Commands) -> None:
         "predict",
         _predict,
         "print each image's name, label and probability",
+        "predict photo.jpg",
         "predict lenet.safetensors 7.png more/",
         "predict --model lenet.onnx test.csv --json",
     )
-    parser.usage = "%(prog)s [options] (MODEL | --model MODEL) INPUT [INPUT ...]"
+    parser.usage = "%(prog)s [options] [MODEL | --model MODEL] INPUT [INPUT ...]"
     help = "image files, folders of them, or data such as a .csv, with or without labels"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=help)
-    parser.add_argument("--model", metavar="MODEL", help=MODEL_HELP)
+    help = f"{MODEL_HELP}. Without one, a bundled model reads the one digit in each picture"
+    parser.add_argument("--model", metavar="MODEL", help=help)
+    help = "with the bundled model, write here what the network saw of each picture"
+    parser.add_argument("--seen", type=Path, metavar="DIR", help=help)
     add_data_options(parser)
     add_hardware(parser)
 
@@ -55,6 +61,12 @@ def _evaluate(args: argparse.Namespace) -> Result:
 
 
 def _predict(args: argparse.Namespace) -> Result:
+    if args.model is None and (is_image(args.inputs[0]) or os.path.isdir(args.inputs[0])):
+        if args.device != "cpu":
+            args.parser.error("the bundled model runs on the CPU")
+        return predict_digits(args.inputs, args.seen)
+    if args.seen:
+        args.parser.error("--seen is for the bundled model")
     path, *inputs = args.inputs if args.model is None else [args.model, *args.inputs]
     if not inputs:
         args.parser.error("give a model and at least one input")

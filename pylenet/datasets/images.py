@@ -30,7 +30,7 @@ def read_image(path: str | os.PathLike[str], shape: Shape | None = None) -> Arra
     """
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"path must be a file name, not {path!r}")
-    return _pixels(_decode(Path(path)), shape if shape is None else _channels_first(shape))
+    return _pixels(decode(Path(path)), shape if shape is None else _channels_first(shape))
 
 
 def read_images(paths: list[Path], shape: Shape | None) -> Array:
@@ -40,7 +40,7 @@ def read_images(paths: list[Path], shape: Shape | None) -> Array:
     images: list[Array] = []
     channels = 1
     for path in paths:
-        image = _decode(path)
+        image = decode(path)
         own = image.size[::-1]
         if not size and (max(own) > KEPT_SIDE or (images and own != images[0].shape[1:])):
             size = COMMON_SIZE
@@ -77,9 +77,9 @@ def _pixels(image: Any, shape: Shape | None) -> Array:
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
 
 
-def _decode(path: Path) -> Any:
+def decode(path: Path) -> Any:
     """The upright, opaque image, in mode L or RGB."""
-    pillow, operations = _pillow(), _pillow("ImageOps")
+    pillow = _pillow()
     if path.exists() and not path.is_file():
         raise OSError(f"{path}: not a regular file")
     with path.open("rb") as file, warnings.catch_warnings():
@@ -89,8 +89,7 @@ def _decode(path: Path) -> Any:
             if image.width * image.height > MAX_PIXELS:
                 raise pillow.DecompressionBombError
             image.load()
-            operations.exif_transpose(image, in_place=True)
-            return _opaque(_eight_bit(image))
+            return upright(image)
         except pillow.DecompressionBombError:
             cause = f"it is over the limit of {MAX_PIXELS:,} pixels"
         except pillow.UnidentifiedImageError:
@@ -98,6 +97,12 @@ def _decode(path: Path) -> Any:
         except Exception as error:  # Pillow's decoders raise many types
             cause = str(error) or type(error).__name__
     raise ValueError(f"{path}: cannot read this image: {cause}")
+
+
+def upright(image: Any) -> Any:
+    """Turns the image, in place, as its EXIF data says. Returns it opaque, in mode L or RGB."""
+    _pillow("ImageOps").exif_transpose(image, in_place=True)
+    return _opaque(_eight_bit(image))
 
 
 def _eight_bit(image: Any) -> Any:
@@ -121,7 +126,7 @@ def _opaque(image: Any) -> Any:
         grey = image.mode in ("1", "L", "LA")
     mode = "L" if grey else "RGB"
     if not image.has_transparency_data:
-        return image.convert(mode)
+        return image if image.mode == mode else image.convert(mode)
     image = image.convert("RGBA")
     alpha = image.getchannel("A")
     counts = np.array(image.convert("L").histogram(alpha))

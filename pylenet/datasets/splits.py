@@ -80,7 +80,7 @@ def _as_pixels(x: Array) -> Array:
         in_range = low >= 0 and high <= 255
         if x.dtype.kind == "f":
             if not (in_range and high > 1 and np.array_equal(x.astype(np.uint8), x)):
-                return np.ascontiguousarray(x, np.float32)
+                return np.ascontiguousarray(x / 255 if in_range and high > 32 else x, np.float32)
         elif not in_range:
             raise ValueError(f"its pixels run from {low:g} to {high:g}, outside 0 to 255")
     return np.ascontiguousarray(x, np.uint8)

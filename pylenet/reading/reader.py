@@ -29,6 +29,7 @@ WEIGHTS = Path(__file__).with_name("weights")
 _VIEWS = [(1.0, 0.0, 1.0)], [(0.92, 0.17, 1.0), (0.92, -0.22, 1.0), (1.05, 0.0, 1.12)]
 _SURE = 0.8
 _BEAM = 8
+_FLOORS = 1e-3, 1e-5, 1e-8  # arcs less likely than a floor are pruned
 _LONG_SIGNS = re.compile(r"(?<=-)-+|(?<=\?)\?+")  # a long dash may be read as several
 _LETTERS = ALPHABET.encode().ljust(256)
 _WITHOUT_MARKS = str.maketrans("", "", grammars.MARKS)
@@ -150,17 +151,18 @@ class Reader:
     def _guesses(
         self, cutout: Cutout, places: Places, outputs: Array, constraints: list[graphs.Graph]
     ) -> Iterable[tuple[str, _Guess]]:
-        every, arcs = places.graph(outputs)
+        every, candidates = places.graph(outputs)
         free, posteriors = graphs.forward(every)
-        arcs = arcs[posteriors > (1e-8 if constraints else 1e-3)]
-        graph = graphs.Graph._trusted(every.arcs[arcs], every.ends)
-        for rule in grammars.spelling(self._recogniser.merges_repeats), *constraints:
-            graph = graphs.compose(graph, rule)
-            arcs = arcs[graph.origins]
-        evidence = 1.0
-        if constraints:
-            fitting = math.exp(free - graphs.forward(graph)[0])
-            evidence = fitting + _GRAMMAR_DOUBT * (1 - fitting)
+        for floor in _FLOORS:
+            arcs = candidates[posteriors > floor]
+            graph = graphs.Graph._trusted(every.arcs[arcs], every.ends)
+            for rule in grammars.spelling(self._recogniser.merges_repeats), *constraints:
+                graph = graphs.compose(graph, rule)
+                arcs = arcs[graph.origins]
+            fitting = math.exp(free - graphs.forward(graph)[0]) if constraints else 1.0
+            if fitting > 30 * floor:  # no path that was left out could rival those that fit
+                break
+        evidence = fitting + _GRAMMAR_DOUBT * (1 - fitting)
         paths = graphs.n_best(graph, _BEAM, merge=True)
         for path in (path for path in paths if path.penalty < paths[0].penalty + 8):
             text = bytes(path.outputs).translate(_LETTERS).decode()

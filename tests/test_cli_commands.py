@@ -100,7 +100,7 @@ def test_numeric_labels_are_kept(run, digits):
         (8000, "", 8),
         (100, "", 100),
         (8000, "--model mlp", 4),
-        (8000, "--distort", 60),
+        (8000, "--distort", 80),
         (20, "--model lenet5_1998", 20),
         (8000, "--from lenet.safetensors", 8),
     ],

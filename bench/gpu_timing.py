@@ -10,10 +10,11 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import kernel_calls
 import numpy as np
 import workloads
 from contenders import numpy_reference
-from sections import CHECKED_STEPS, output_verifier, update_verifier
+from races import CHECKED_STEPS, output_verifier, update_verifier
 from timing import Contender, Options, as_tuple, race
 
 import pylenet
@@ -40,8 +41,8 @@ class Timer:
                 self.peer = None
 
     def kernels(self) -> Iterator[Row]:
-        for kernel in workloads.kernels(2 if self.emulate else workloads.BATCH):
-            arrays = [self.cupy.asarray(array) for array in kernel.arrays]
+        for kernel in kernel_calls.at_lenet_shapes(2 if self.emulate else workloads.BATCH):
+            arrays = [self.cupy.asarray(array) for array in kernel.arguments]
             entries = {
                 name: [
                     self._calling(
@@ -51,7 +52,9 @@ class Timer:
                 for name, module in [("pylenet", pylenet.ops), ("reference", pylenet.reference)]
             }
             if self.peer and "dropout" not in kernel.function:  # its masks are its own
-                tensors = [self.torch.tensor(array, device=self.device) for array in kernel.arrays]
+                tensors = [
+                    self.torch.tensor(array, device=self.device) for array in kernel.arguments
+                ]
                 call = self.peer.kernel_call(kernel.function, *tensors, **kernel.keywords)
                 entries["PyTorch"] = [self._calling(call, "TF32 off", partial(self._tf32, False))]
             label = f"{kernel.label} {kernel.function}"

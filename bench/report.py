@@ -23,6 +23,7 @@ class Report:
     def __init__(self, options: Options, libraries: Libraries, skipped: dict[str, str]) -> None:
         info = pylenet.info()
         self.peak = max(core.fma_peak(0.05) for _ in range(options.rounds))
+        self._threads = options.threads
         setup = {
             "cpu": f"{_cpu_name()}, {os.cpu_count()} logical cores",
             "system": f"{platform.platform()}, Python {platform.python_version()}",
@@ -54,21 +55,30 @@ class Report:
     def note(self, text: str) -> None:
         print(f"  {text}", flush=True)
 
-    def row(self, label: str, timings: dict[str, Timing], flops: int) -> None:
+    def row(self, label: str, timings: dict[str, Timing], flops: int) -> dict[str, Any]:
         """One line: the first entry in full, then the ratio to each of the others."""
-        (_, first), *others = self._record(label, timings, flops).items()
-        ratios = "".join(f" {entry['ratio']:7.2f}x {name}" for name, entry in others)
-        self.note(f"{label:<36}{_speed(first)}{ratios}")
+        entries = self._record(label, timings, flops)
+        (_, first), *others = entries.items()
+        ratios = "".join(
+            f" {entry['ratio']:7.2f}x {name} ({entry['share_of_peak']:.0%})"
+            for name, entry in others
+        )
+        self.note(f"{label:<56}{_speed(first)}{ratios}")
+        return entries
 
-    def table(self, label: str, timings: dict[str, Timing], flops: int, images: int) -> None:
+    def table(
+        self, label: str, timings: dict[str, Timing], flops: int, images: int
+    ) -> dict[str, Any]:
         """A line for each entry, whose unit of work is `images` images of `flops` each."""
         self.note(label)
-        for name, entry in self._record(label, timings, flops * images).items():
+        entries = self._record(label, timings, flops * images)
+        for name, entry in entries.items():
             entry["images_per_second"] = rate = images / entry["seconds"]
             self.note(
                 f"  {name:<13}{_speed(entry)} {rate:9,.0f} images/s"
                 f" {entry['ratio']:7.2f}x  {entry['setting']}"
             )
+        return entries
 
     def value(self, label: str, *values: float) -> None:
         self._section["values"][label] = values
@@ -86,6 +96,11 @@ class Report:
         )
         self.note(f"-> {label}: {figure} (target {relation} {goal:g}: {verdict})")
 
+    def lowest(self, label: str, values: dict[str, float | None], goal: float) -> None:
+        """Holds the worst of many cases to the goal."""
+        worst = min(values, key=lambda case: values[case] or 0)
+        self.target(f"{label}, at worst ({worst})", values[worst], ">=", goal)
+
     def summarise(self) -> None:
         sections = self.figures["sections"].values()
         verdicts = Counter(target["verdict"] for part in sections for target in part["targets"])
@@ -94,6 +109,7 @@ class Report:
 
     def _record(self, label: str, timings: dict[str, Timing], flops: int) -> dict[str, Any]:
         first = next(iter(timings.values()))
+        peak = self.peak * pylenet.get_num_threads() / self._threads
         self._section["timings"][label] = entries = {
             name: {
                 "setting": timing.setting,
@@ -101,7 +117,7 @@ class Report:
                 "samples": timing.samples,
                 "spread": timing.spread,
                 "gflops": flops / timing.seconds / 1e9,
-                "share_of_peak": flops / timing.seconds / 1e9 / self.peak,
+                "share_of_peak": flops / timing.seconds / 1e9 / peak,
                 "ratio": timing.seconds / first.seconds,
             }
             for name, timing in timings.items()

@@ -15,6 +15,7 @@ class Options:
     threads: int
     quick: bool
     compile: bool
+    seed: int = 0
 
     @property
     def rounds(self) -> int:
@@ -62,7 +63,15 @@ class Timing:
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
+    """The arrays in a result, which may be nested in tuples and dicts."""
+    if not isinstance(value, tuple | dict):
+        return (value,)
+    return sum(map(as_tuple, value.values() if isinstance(value, dict) else value), ())
+
+
+def relative_error(output: Any, truth: Any) -> float:
+    """Not by linalg.norm, which would set the BLAS threads spinning."""
+    return np.sqrt(np.square(output - truth).sum() / np.square(truth).sum())
 
 
 def check(name: str, outputs: Sequence[Any], expected: Sequence[Any], tolerance: float) -> None:
@@ -71,9 +80,7 @@ def check(name: str, outputs: Sequence[Any], expected: Sequence[Any], tolerance:
         output = np.asarray(output)
         if output.shape != np.shape(truth):
             raise SystemExit(f"{name}: shape {output.shape}, expected {np.shape(truth)}")
-        # Not linalg.norm, which would set the BLAS threads spinning.
-        error = np.sqrt(np.square(output - truth).sum() / np.square(truth).sum())
-        if not error <= tolerance:  # NaN fails too
+        if not (error := relative_error(output, truth)) <= tolerance:  # NaN fails too
             raise SystemExit(f"{name}: relative error {error:.1e}, allowed {tolerance:.0e}")
 
 
@@ -109,6 +116,17 @@ def race(
                 contender.run(max(1, count // 8))  # wakes the threads and warms the caches
             timings[name].samples.append(_time(contender, count))
     return timings
+
+
+def timed(job: Callable[[], object], options: Options) -> float:
+    _settle(options)
+    return _time(Contender.calling("", job), 1)
+
+
+def interleaved(jobs: Sequence[Callable[[], object]], options: Options) -> list[float]:
+    """Each whole job's median time."""
+    rounds = [[timed(job, options) for job in jobs] for _ in range(options.rounds)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
 def _time(contender: Contender, count: int) -> float:

@@ -1,9 +1,9 @@
-"""The benchmark's section on whole jobs: starting up, the command line, loading and sweeps."""
+"""The section on whole jobs: starting up, the command line, loading, reading, sweeps."""
 
+import gzip
 import importlib.util
 import os
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from contenders import Libraries
 from report import Report
-from timing import Options
+from timing import Options, interleaved
 
 import pylenet
 
@@ -25,8 +25,7 @@ def workflows(report: Report, libraries: Libraries, options: Options) -> None:
     report.section("workflows", "whole jobs; medians of interleaved runs")
 
     def seconds(*jobs: Callable[[], object]) -> list[float]:
-        rounds = [[_timed(job) for job in jobs] for _ in range(min(options.rounds, 3))]
-        return [statistics.median(column) for column in zip(*rounds, strict=True)]
+        return interleaved(jobs, options)
 
     def python(*arguments: str) -> Callable[[], object]:
         return partial(
@@ -40,6 +39,12 @@ def workflows(report: Report, libraries: Libraries, options: Options) -> None:
     if os.environ.get("PYLENET_DATA"):
         [whole] = seconds(python("-m", "pylenet", "train", "mnist", "--epochs", "1"))
         report.target("pylenet train mnist --epochs 1, whole process, s", whole, "<=", 2.5)
+
+    [start] = seconds(python("-m", "pylenet", "info"))
+    report.value("pylenet info, whole process, s", start)
+    _loading(report, x, y, options)
+    if importlib.util.find_spec("cv2"):
+        _reading(report, x, options)
 
     if importlib.util.find_spec("joblib") and options.threads > 1:
         seeds = {"seed": range(2 if options.quick else 16)}
@@ -61,10 +66,28 @@ def workflows(report: Report, libraries: Libraries, options: Options) -> None:
         report.target("a 60,000-row CSV: time over pandas'", ours / theirs, "<=", 1.5)
 
 
-def _timed(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
+def _loading(report: Report, x: np.ndarray, y: np.ndarray, options: Options) -> None:
+    """Beside the plain library call that only gets the bytes."""
+    if data := os.environ.get("PYLENET_DATA"):
+        files = [*Path(data, "mnist").glob("*.gz")]
+        jobs = (
+            partial(pylenet.datasets.load, "mnist"),
+            lambda: [gzip.decompress(file.read_bytes()) for file in files],
+        )
+        report.value("loading MNIST, and only unzipping it, s", *interleaved(jobs, options))
+    with tempfile.TemporaryDirectory() as folder:
+        path, copies = Path(folder, "digits.npz"), 1 if options.quick else 10
+        np.savez(path, x=np.tile(x, (copies, 1, 1)), y=np.tile(y, copies))
+        jobs = partial(pylenet.datasets.load, path), lambda: dict(np.load(path))
+        report.value("loading an .npz, and NumPy's time, s", *interleaved(jobs, options))
+
+
+def _reading(report: Report, x: np.ndarray, options: Options) -> None:
+    """Lines of sample digits. `bench/read.py` has real documents, and PP-OCR's time."""
+    reader = pylenet.Reader.load()
+    lines = [np.pad(255 - np.hstack(x[:n]), 14, constant_values=255) for n in (5, 50, 500)]
+    seconds = interleaved([partial(reader.read, line) for line in lines], options)
+    report.value("reading a line of 5, 50 and 500 digits, ms", *(each * 1e3 for each in seconds))
 
 
 def _interruption(x: np.ndarray, y: np.ndarray) -> float:

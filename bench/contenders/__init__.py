@@ -5,6 +5,9 @@ A module has a `VERSION` and any of these generators, which yield a `Contender` 
     kernel(kernel, options)         the unit of work is a call; the result, its outputs
     inference(model, x, options)    a call; the logits
     training(job, options)          a step; the weights, in `state_dict` order
+
+It may also have `fitter(model, x, y, options)`, which gives a function that trains for one epoch
+with the model's recipe, and one that predicts.
 """
 
 import os
@@ -52,3 +55,8 @@ def entries(libraries: Libraries, task: str, *arguments: Any) -> dict[str, Itera
         for name, library in libraries.items()
         if hasattr(library, task)
     }
+
+
+def only(libraries: Libraries, *peers: str) -> Libraries:
+    """pylenet, and those of these peers that are installed."""
+    return {name: each for name, each in libraries.items() if name in ("pylenet", *peers)}

@@ -12,10 +12,9 @@ def splits(x: np.ndarray) -> list[np.ndarray]:
 
 
 def serialise(model: Sequential, batch_size: int) -> bytes:
-    """A graph from input "0" to its one output."""
+    """A graph from "input" to its one output."""
     proto = exchange.onnx_graph(model)
     graph = proto.graph
-    graph.input[0].name = graph.node[0].input[0] = "0"
     for value in *graph.input, *graph.output:
         value.type.tensor_type.shape.dim[0].dim_value = batch_size
     return proto.SerializeToString()

@@ -1,11 +1,13 @@
 """pylenet itself, through its public API and with no settings to try."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from kernel_calls import Kernel
 from timing import Contender, Options
-from workloads import Kernel, Training
+from workloads import Training
 
 import pylenet
 
@@ -14,7 +16,7 @@ VERSION = pylenet.info()["version"]
 
 def kernel(kernel: Kernel, options: Options) -> Iterator[Contender]:
     function = getattr(pylenet.ops, kernel.function)
-    yield Contender.calling("default", partial(function, *kernel.arrays, **kernel.keywords))
+    yield Contender.calling("default", partial(function, *kernel.arguments, **kernel.keywords))
 
 
 def inference(model: pylenet.Sequential, x: np.ndarray, options: Options) -> Iterator[Contender]:
@@ -22,8 +24,7 @@ def inference(model: pylenet.Sequential, x: np.ndarray, options: Options) -> Ite
 
 
 def training(job: Training, options: Options) -> Iterator[Contender]:
-    model = pylenet.Sequential(job.model.layers, input_shape=job.model.input_shape, seed=0)
-    model.load_state_dict(job.model.state_dict())
+    model = copy.deepcopy(job.model)
     recipe = {"epochs": 1, "batch_size": job.labels.shape[1], "optimizer": job.optimizer}
 
     def run(steps: int) -> None:
@@ -32,3 +33,9 @@ def training(job: Training, options: Options) -> Iterator[Contender]:
             model.fit(x, y, shuffle=False, verbose=False, **recipe)
 
     yield Contender("default", run, lambda: list(model.state_dict().values()))
+
+
+def fitter(
+    model: pylenet.Sequential, x: np.ndarray, y: np.ndarray, options: Options
+) -> tuple[Callable, Callable]:
+    return partial(model.fit, x, y, epochs=1, verbose=False), model.predict

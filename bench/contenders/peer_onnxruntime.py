@@ -41,7 +41,7 @@ def _bound(session: onnxruntime.InferenceSession, x: np.ndarray) -> Callable[[],
     (output,) = session.get_outputs()
     logits = np.empty(output.shape, np.float32)
     binding = session.io_binding()
-    binding.bind_cpu_input("0", x)
+    binding.bind_cpu_input("input", x)
     binding.bind_output(output.name, "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
 
     def call() -> np.ndarray:
@@ -53,8 +53,8 @@ def _bound(session: onnxruntime.InferenceSession, x: np.ndarray) -> Callable[[],
 
 def _predict(session: onnxruntime.InferenceSession, parts: np.ndarray) -> np.ndarray:
     if len(parts) == 1:
-        return session.run(None, {"0": parts[0]})[0]
-    return np.concatenate([session.run(None, {"0": part})[0] for part in parts])
+        return session.run(None, {"input": parts[0]})[0]
+    return np.concatenate([session.run(None, {"input": part})[0] for part in parts])
 
 
 def _predict_in_streams(

@@ -1,5 +1,6 @@
 """What is timed: networks and their data, each with its operation count."""
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -43,11 +44,12 @@ def presets() -> dict[str, Sequential]:
 
 
 def optimizer_of(preset: Sequential) -> optim.Optimizer:
-    """No peer has Levenberg-Marquardt, whose step costs what one with momentum does."""
+    """At a rate that random data cannot blow up. No peer has Levenberg-Marquardt, whose step costs
+    what one with momentum does."""
     optimizer = preset.recipe.optimizer
-    if isinstance(optimizer, optim.LevenbergMarquardt):
-        return replace(MOMENTUM, lr=optimizer.lr)
-    return optimizer
+    return replace(
+        MOMENTUM if isinstance(optimizer, optim.LevenbergMarquardt) else optimizer, lr=1e-5
+    )
 
 
 def random_networks(seed: int) -> Iterator[Sequential]:
@@ -115,6 +117,7 @@ def training(
     steps: int | None = None,
 ) -> Training:
     """With plain cross-entropy and a constant rate, whatever the model's recipe."""
+    model = copy.deepcopy(model)
     model.recipe = Recipe()
     images = min(16384, 2**24 // math.prod(model.input_shape))
     counts = steps or max(images // batch_size, 16), batch_size

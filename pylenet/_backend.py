@@ -95,7 +95,7 @@ class Backend:
         self, plan: Plan, params: Array, images: Images, seed: int | None, out: Array
     ) -> None:
         """Dropout is on if there is a seed."""
-        core.forward(plan.native, params, images, seed, out)
+        core.forward(plan.native, params, images, seed, out, None)
 
     def backward(
         self,
@@ -123,7 +123,7 @@ class Backend:
 
     def train(self, plan: Plan, epoch: Epoch, seconds: float, progress: Array) -> None:
         """Trains for about `seconds`. `progress` holds images done, summed loss and hits."""
-        core.train(plan.native, epoch, seconds, progress)
+        core.train(plan.native, epoch, seconds, progress, None)
 
     def update(
         self, rule: Rule, rates: Array, gradient: Array, params: Array, state: Array

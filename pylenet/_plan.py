@@ -70,6 +70,21 @@ class Stage:
     unit_biases: bool = False
     drop: float = 0.0
 
+    @property
+    def learns(self) -> bool:
+        return self.end > self.biases
+
+    @property
+    def products(self) -> int:
+        """The multiplications by weights that one image needs going forward."""
+        fan_in = {
+            Op.CONV: self.input[0] * math.prod(self.kernel),
+            Op.DENSE: self.input[2],
+            Op.RBF: self.input[2],
+            Op.SUBSAMPLE: 1,
+        }
+        return fan_in.get(self.op, 0) * math.prod(self.mid)
+
     def views(self, flat: Array, shapes: dict[str, Shape]) -> dict[str, Array]:
         """This stage's part of a flat array, seen in PyTorch's shapes."""
         rows = flat[self.weights : self.biases].reshape(-1, self.pitch)
@@ -112,18 +127,14 @@ class Plan:
         self._parameters = [
             (stage, self.layers[stage.layer].parameter_shapes(self.shapes[stage.layer]))
             for stage in self.stages
-            if stage.end > stage.biases
+            if stage.learns
         ]
         self.parameter_shapes = {
             f"{stage.layer}.{name}": shape
             for stage, shapes in self._parameters
             for name, shape in shapes.items()
         }
-        self.cost = sum(  # roughly the multiply-adds for one image
-            math.prod(s.mid)
-            + (s.biases - s.weights) * (math.prod(s.mid[1:]) if s.op == Op.CONV else 1)
-            for s in self.stages
-        )
+        self.cost = sum(math.prod(s.mid) + s.products for s in self.stages)  # of one image
 
     def views(self, flat: Array) -> dict[str, Array]:
         """Writable views of an array laid out like the parameters, by `state_dict` key."""

@@ -24,6 +24,11 @@ def summary(plan: Plan, input_shape: Shape) -> str:
         figures = (f"{count:,}" if count else "" for count in counts[i])
         rows.append([str(i), type(layer).__name__, _size(plan.shapes[i + 1]), *figures])
     rows.append(["", "Total", "", *(f"{sum(column):,}" for column in zip(*counts, strict=True))])
+    return _Table(aligned(rows, "><<>>"))
+
+
+def aligned(rows: list[list[str]], sides: str) -> str:
+    """`sides` has a "<" or a ">" for each column."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("><<>>", widths, strict=True))
-    return _Table("\n".join(line.format(*row).rstrip() for row in rows))
+    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    return "\n".join(line.format(*row).rstrip() for row in rows)

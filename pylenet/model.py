@@ -25,6 +25,7 @@ from .inputs import Input
 from .layers import Dense, Flatten, Layer
 from .losses import Loss, Scoring
 from .optim import Optimizer, Schedule
+from .profiling import Profile, profile
 from .rejection import RejectionCurve, margins
 from .training import (
     Callback,
@@ -328,6 +329,13 @@ class Sequential:
             self._plan, self._weights.params, images, self.seed, dout, None
         )
         return loss / len(labels), self._weights.derivatives(gradient)
+
+    def profile(self, x: Any, y: Any = None, batch_size: int | None = None) -> Profile:
+        """Times each layer as it predicts these images or, given labels, as a copy trains on them.
+
+        Without `batch_size`, a prediction takes all the images and training follows the recipe.
+        """
+        return profile(self, x, y, None if batch_size is None else whole("batch_size", batch_size, 1))
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, with PyTorch's keys and shapes."""

@@ -64,10 +64,10 @@ void define_engine(py::module_& m) {
   py::class_<Stages>(m, "Stages", py::module_local()).def(py::init<py::iterable>());
 
   m.def("forward", [](const Stages& stages, py::handle params, py::handle images,
-                      std::optional<uint64_t> seed, py::handle out) {
+                      std::optional<uint64_t> seed, py::handle out, py::handle profile) {
     const Noise noise{seed.value_or(0), 0};
     released(cpu::forward, stages.plan(), floats(params), to_images<Host>(images),
-             seed ? &noise : nullptr, floats(out));
+             seed ? &noise : nullptr, floats(out), Host::data<double>(profile));
   });
   m.def("predict_small", predict_small);
   m.def("backward", [](const Stages& stages, py::handle params, py::handle images, uint64_t seed,
@@ -82,9 +82,11 @@ void define_engine(py::module_& m) {
                        int(logits.shape(1)), Host::data<int>(labels), weight, floats(dlogits));
           return std::pair(totals.loss, totals.correct);
         });
-  m.def("train", [](const Stages& stages, py::handle epoch, double seconds, py::handle progress) {
+  m.def("train", [](const Stages& stages, py::handle epoch, double seconds, py::handle progress,
+                    py::handle profile) {
     released(cpu::train, stages.plan(), to_epoch<Host>(epoch), seconds,
-             *reinterpret_cast<Progress*>(Host::data<double>(progress)));
+             *reinterpret_cast<Progress*>(Host::data<double>(progress)),
+             Host::data<double>(profile));
   });
   m.def("update", [](py::handle rule, py::handle rates, py::handle gradient, py::array params,
                      py::handle state) {

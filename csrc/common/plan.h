@@ -65,6 +65,7 @@ struct Stage {
   int weights, pitch, biases, end;  // offsets in floats, and the distance between weight rows
 
   PYLENET_INLINE int parameters() const { return end - weights; }
+  PYLENET_INLINE int padded_outputs() const { return end - biases; }  // of a dense layer
   PYLENET_INLINE bool learns() const { return end > weights && op != Op::rbf; }
   PYLENET_INLINE bool has_windows() const {
     return op == Op::subsample || op == Op::average_pool || op == Op::max_pool;

@@ -39,4 +39,10 @@ class Buffer {
   Index capacity_ = 0;
 };
 
+// This thread's working memory. It holds nothing from one task to the next.
+inline float* thread_memory(Index floats) {
+  static thread_local Buffer buffer;
+  return buffer.reserve(floats);
+}
+
 }  // namespace pylenet::cpu

@@ -23,39 +23,43 @@ auto map_pieces(Index count, Index piece, F f) {
   return results;
 }
 
+template <class T>
+Window<T> rows_from(T* all, int first, int rows, int cols) {
+  return {all + Index(first) * cols, cols, rows, cols};
+}
+
 }  // namespace
 
 void forward(const Plan& plan, const float* params, const Images& images, const Noise* noise,
-             float* out) {
-  Network net{plan, kernels(), params, images, noise != nullptr, noise ? *noise : Noise{}};
-  const Tasks tasks(plan, net.kernels, images.count);
-  for_each_task(tasks.count(), images.count * plan.image_cost() > kParallelCost, [&](int t) {
-    const Task task = tasks[t];
-    for_each_group(task, [&](int first, int count) {
-      const Group group(net, counting_from(first).data(), first, count, task.width);
-      float* const rows = out + Index(first) * plan.outputs();
-      group.deliver(group.forward(plan.count, rows), plan.outputs(), rows);
-    });
-  });
+             float* out, double* profile) {
+  Network net(plan, params, images, images.count, noise != nullptr);
+  net.noise = noise ? *noise : Noise{}, net.profile = {profile, plan.count};
+  const Relay relay(net, images.count);
+  for (int done = 0; done < images.count; done += relay.size()) {
+    const Batch batch = {nullptr, done, done, lesser(relay.size(), images.count - done)};
+    const Block rows = rows_from(out, done, batch.images, plan.outputs());
+    relay.forward(batch);
+    relay.for_each_group(net.last(), batch,
+                         [&](int, const Task&, const Group& group) { group.forward(rows); });
+  }
 }
 
 void backward(const Plan& plan, const float* params, const Images& images, Noise noise,
               const float* dout, float* gradient, float* din, const float* squared_params) {
-  const Network net{plan, kernels(), params, images, true, noise, squared_params};
-  const Images douts{dout, false, 1, 0, images.count};
+  Network net(plan, params, images, images.count, true, squared_params);
+  net.noise = noise;
   // Nobody reads the last stage's output, so it runs forward only if it has slopes to save.
   const Stage& last = plan.stages[plan.count - 1];
-  const int stages = plan.count - (last.activation == Activation::none && last.pool != Pool::max);
+  const int stages = net.segments.back().plan.count -
+                     (last.activation == Activation::none && last.pool != Pool::max);
   const Round round(net, images.count);
   for (int done = 0; done < images.count; done += round.size()) {
-    round.run(lesser(round.size(), images.count - done), {gradient, done > 0},
-              [&](int, int first, int count, int width, Lookahead*, auto traces_of) {
-                const auto indices = counting_from(done + first);
-                const Group group(net, indices.data(), done + first, count, width);
+    const Batch batch = {nullptr, done, done, lesser(round.size(), images.count - done)};
+    const View douts = rows_from(dout, done, batch.images, plan.outputs());
+    round.run(batch, din ? rows_from(din, done, batch.images, plan.inputs()) : Block{},
+              {gradient, done > 0}, [&](int, const Group& group, Lookahead*) {
                 group.forward(stages);
-                group.backward(
-                    group.bring(douts, plan.outputs(), indices.data(), group.output_gradient()),
-                    din ? din + Index(done + first) * plan.inputs() : nullptr, traces_of);
+                return group.output_gradient(douts);
               });
   }
 }
@@ -69,7 +73,7 @@ Totals score(const Loss& loss, const float* logits, int rows, int classes, const
     Totals sum = {};
     for (Index first = begin; first < end; first += k.lanes) {
       const int count = int(lesser<Index>(k.lanes, end - first));
-      k.gather(all, classes, counting_from(int(first)).data(), count, k.lanes, group);
+      k.gather(all, classes, classes, counting_from(int(first)).data(), count, k.lanes, group);
       sum += k.score(loss, group, classes, labels + first, count, k.lanes, weight, group);
       k.scatter(group, classes, count, k.lanes, dlogits + first * classes, classes);
     }
@@ -80,9 +84,11 @@ Totals score(const Loss& loss, const float* logits, int rows, int classes, const
   return sum;
 }
 
-void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progress) {
+void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progress,
+           double* profile) {
   const Stopwatch stopwatch;
-  Network net{plan, kernels(), epoch.params, epoch.images, true};
+  Network net(plan, epoch.params, epoch.images, epoch.batch, true);
+  net.profile = {profile, plan.count};
   const Round round(net, epoch.batch);
   struct alignas(128) Tally : Totals {};
   std::vector<Tally> tallies(round.size());  // one for each task, on cache lines of its own
@@ -92,19 +98,21 @@ void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progr
   while (done < epoch.images.count && std::isfinite(sum.loss)) {
     const Span span = epoch.span(done, round.size());
     net.noise = {epoch.seed, epoch.first_step + span.step};
+    const Destination to = {epoch.gradient, span.earlier > 0, span.completes ? &epoch : nullptr,
+                            epoch.rates + span.step};
     const int tasks = round.run(
-        span.images,
-        {epoch.gradient, span.earlier > 0, span.completes ? &epoch : nullptr,
-         epoch.rates + span.step},
-        [&](int task, int first, int count, int width, Lookahead* lookahead, auto traces_of) {
-          const int* const indices = epoch.order + done + first;
-          int labels[kMaxLanes];
-          for (int i = 0; i < count; ++i) labels[i] = epoch.labels[indices[i]];
-          const Group group(net, indices, span.earlier + first, count, width, lookahead);
+        {epoch.order, done, span.earlier, span.images}, {}, to,
+        [&](int task, const Group& group, Lookahead* lookahead) {
+          const float* const out = group.forward(net.segments.back().plan.count, lookahead);
           float* const dout = group.output_gradient();
-          tallies[task] += net.kernels.score(epoch.loss, group.forward(plan.count), plan.outputs(),
-                                             labels, count, width, 1.0f / float(span.batch), dout);
-          group.backward(dout, nullptr, traces_of);
+          net.profile.time(Profile::kLoss, Part::forward, [&] {
+            int labels[kMaxLanes];
+            const int* const indices = epoch.order + done + group.first;
+            for (int i = 0; i < group.count; ++i) labels[i] = epoch.labels[indices[i]];
+            tallies[task] += net.kernels.score(epoch.loss, out, plan.outputs(), labels, group.count,
+                                               group.width, 1.0f / float(span.batch), dout);
+          });
+          return dout;
         });
     for (int task = 0; task < tasks; ++task) sum += tallies[task], tallies[task] = {};
     done += span.images;

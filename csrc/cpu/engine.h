@@ -1,5 +1,5 @@
 // The CPU back end. It keeps no state between calls, and any number of threads may call it at once.
-// Arrays laid out like the parameters are aligned to 64 bytes.
+// Arrays laid out like the parameters are aligned to 64 bytes. For `profile`, see profile.h.
 #pragma once
 
 #include "cpu/kernels.h"
@@ -7,7 +7,8 @@
 namespace pylenet::cpu {
 
 // Writes a row of outputs for each image. Without noise, dropout is off.
-void forward(const Plan&, const float* params, const Images&, const Noise*, float* out);
+void forward(const Plan&, const float* params, const Images&, const Noise*, float* out,
+             double* profile = nullptr);
 
 // Back-propagates `dout`, a row for each image, into `gradient` and, unless it is null, `din`.
 // Given the parameters' squares, it takes diagonal Gauss-Newton second derivatives back instead.
@@ -19,7 +20,7 @@ Totals score(const Loss&, const float* logits, int rows, int classes, const int*
              float weight, float* dlogits);
 
 // Trains until the epoch ends, the time is up or the loss is not finite.
-void train(const Plan&, const Epoch&, double seconds, Progress&);
+void train(const Plan&, const Epoch&, double seconds, Progress&, double* profile);
 
 void update(const Optimizer&, const Rates&, const float* gradient, float* params, float* state,
             Index count);

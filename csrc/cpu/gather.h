@@ -8,12 +8,12 @@ namespace pylenet::cpu {
 namespace {
 
 template <class Pixel>
-void gather_pixels(const Images& images, int size, const int* indices, int count, int width,
-                   float* group) {
+void gather_pixels(const Images& images, int size, Index pitch, const int* indices, int count,
+                   int width, float* group) {
   const float scale = images.scale, offset = images.offset;
   const Pixel* rows[kLanes];
   for (int i = 0; i < count; ++i) {
-    rows[i] = static_cast<const Pixel*>(images.pixels) + Index(indices[i]) * size;
+    rows[i] = static_cast<const Pixel*>(images.pixels) + indices[i] * pitch;
   }
   for (int i = 0; i < size; i += kLanes) {
     const int n = size - i;
@@ -32,10 +32,10 @@ void gather_pixels(const Images& images, int size, const int* indices, int count
   }
 }
 
-void gather(const Images& images, int size, const int* indices, int count, int width,
+void gather(const Images& images, int size, Index pitch, const int* indices, int count, int width,
             float* group) {
-  (images.bytes ? gather_pixels<uint8_t> : gather_pixels<float>)(images, size, indices, count,
-                                                                 width, group);
+  (images.bytes ? gather_pixels<uint8_t> : gather_pixels<float>)(images, size, pitch, indices,
+                                                                 count, width, group);
 }
 
 // Fills each row up to `pitch` with zeros.
@@ -53,6 +53,20 @@ void scatter(const float* group, int size, int count, int width, float* rows, In
     transpose(block);
     PYLENET_UNROLL for (int j = 0; j < kLanes; ++j) {
       if (j < count) store(rows + j * pitch + i, block[j], room);
+    }
+  }
+}
+
+// `to` is padded to whole vectors, which it gets.
+void transpose(View from, Block to) {
+  for (int row = 0; row < from.rows; row += kLanes) {
+    for (int col = 0; col < from.cols; col += kLanes) {
+      Vec block[kLanes];
+      PYLENET_UNROLL for (int j = 0; j < kLanes; ++j) {
+        block[j] = row + j < from.rows ? load(from.row(row + j) + col, from.cols - col) : Vec{};
+      }
+      transpose(block);
+      PYLENET_UNROLL for (int j = 0; j < kLanes; ++j) store(to.row(col + j) + row, block[j]);
     }
   }
 }

@@ -22,7 +22,7 @@ Needs needs(const Stage& s, int width, bool training) {
                         : s.has_windows()   ? 2 * subsampled_floats(s, width)
                                             : 0;
   return {training ? slope_floats(s, width) : 0, scratch,
-          saved_slopes(s.activation, s.pool) == Saved::floats};
+          saved_slopes(s.activation, s.pool) == Saved::floats ? slope_floats(s, width) : 0};
 }
 
 void forward(const Pass& pass, float* out) {
@@ -94,6 +94,8 @@ extern const Kernels PYLENET_ISA = {
     .forward = forward,
     .backward = backward,
     .score = score_group,
+    .dense_outputs = dense_outputs,
+    .dense_inputs = dense_inputs,
     .dense_gradient = dense_gradient,
     .sum_rows = sum_rows,
     .update = update_rows,

@@ -7,10 +7,12 @@
 
 #include "common/plan.h"
 #include "cpu/lookahead.h"
+#include "cpu/window.h"
 
 namespace pylenet::cpu {
 
 constexpr int kMaxLanes = 16;
+constexpr int kCachedFloats = 1 << 18;  // about what a core's own cache holds
 
 // One stage applied to one group. Buffers of a packed group are aligned to a vector; those of a
 // single image may be the user's own, and are never touched past their end.
@@ -42,14 +44,7 @@ struct Traces {
 // Floats that a stage needs for a group.
 struct Needs {
   Index slopes, scratch;
-  bool float_slopes;  // and not bits
-};
-
-// A window of a row-major matrix.
-struct Block {
-  float* data;
-  Index pitch;
-  int rows, cols;
+  Index float_slopes;  // the first so many of `slopes`; the rest hold bits
 };
 
 // Rows of parameters, `pitch` floats apart, and what updates them.
@@ -76,7 +71,8 @@ struct Kernels {
   int lanes;
 
   // Brings images `indices[0..count)` into a group; lanes without an image are zero.
-  void (*gather)(const Images&, int size, const int* indices, int count, int width, float* group);
+  void (*gather)(const Images&, int size, Index pitch, const int* indices, int count, int width,
+                 float* group);
   // Writes a group's first `count` images as rows.
   void (*scatter)(const float* group, int size, int count, int width, float* rows, Index pitch);
   // Warps image `index`, which has this place in its batch. `spare` holds it and a vector more.
@@ -90,9 +86,11 @@ struct Kernels {
   Totals (*score)(const Loss&, const float* logits, int classes, const int* labels, int count,
                   int width, float weight, float* gradient);
 
-  // out (+)= deltas^T inputs, over the images.
-  void (*dense_gradient)(Block deltas, Block inputs, Block out, bool add);
-  void (*sum_rows)(Block in, float* out, bool add);
+  // A dense layer on images that are rows, of any length and alignment. `biases` may be null.
+  void (*dense_outputs)(View x, View w, const float* biases, Block y);
+  void (*dense_inputs)(View dy, View w, Block dx);
+  void (*dense_gradient)(View dy, View x, Block dw, bool add);
+  void (*sum_rows)(View in, float* out, bool add);
   void (*update)(const Optimizer&, const Rates&, const Update&);
 
   // Runs nothing but independent multiply-adds, and returns how many floating-point operations.

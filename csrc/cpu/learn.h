@@ -22,11 +22,12 @@ Totals score_group(const Loss& loss, const float* logits, int classes, const int
   return totals;
 }
 
-void sum_rows(Block in, float* out, bool add) {
+void sum_rows(View in, float* out, bool add) {
   for (int i = 0; i < in.cols; i += kLanes) {
-    Vec total = add ? load(out + i) : Vec{};
-    for (int row = 0; row < in.rows; ++row) total += load(in.data + row * in.pitch + i);
-    store(out + i, total);
+    const int n = in.cols - i;
+    Vec total = add ? load(out + i, n) : Vec{};
+    for (int row = 0; row < in.rows; ++row) total += load(in.row(row) + i, n);
+    store(out + i, total, n);
   }
 }
 

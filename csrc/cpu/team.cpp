@@ -193,6 +193,7 @@ Team* team = [] {
 }  // namespace
 
 int thread_count() { return works_alone ? 1 : wanted_threads.load(); }
+int thread_number() { return member_number; }
 bool work_alone(bool alone) { return std::exchange(works_alone, alone); }
 void set_thread_count(int count) { wanted_threads = std::clamp(count, 1, kMaxThreads); }
 

@@ -44,9 +44,10 @@ enum class Taps { none, b, c };          // which operand's rows start at `taps`
 
 // Rows x Cols vectors of c stay in registers; each step loads Cols vectors and broadcasts Rows
 // scalars. One panel of b serves all the row tiles while it is in the L1 cache.
-template <Layout L, Taps T, int Rows, int Cols>
+template <Layout L, Taps T, int Rows, int Cols, bool Partial = false>
 __attribute__((noinline)) void product_tiles(const Product& p, int first_row, int row_tiles,
-                                             int first_col, int col_tiles) {
+                                             int first_col, int col_tiles, int floats = kLanes) {
+  const int lanes = Partial ? floats : kLanes;
   const Index row_step = L == Layout::by_row ? p.a_pitch : 1;
   const Index k_step = L == Layout::by_row ? 1 : p.a_pitch;
   const Index b_pitch = p.b_pitch, c_pitch = p.c_pitch;
@@ -68,7 +69,8 @@ __attribute__((noinline)) void product_tiles(const Product& p, int first_row, in
         do {
           const float* const b = panel + (T == Taps::b ? taps[k] : k * b_pitch);
           Vec x[Cols];
-          PYLENET_UNROLL for (int n = 0; n < Cols; ++n) x[n] = in_register(load(b + n * kLanes));
+          PYLENET_UNROLL for (int n = 0; n < Cols; ++n) x[n] =
+              in_register(load(b + n * kLanes, lanes));
           PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
             const Vec w = splat<Vec>(a[m * row_step]);
             PYLENET_UNROLL for (int n = 0; n < Cols; ++n) sum[m][n] += w * x[n];
@@ -79,9 +81,9 @@ __attribute__((noinline)) void product_tiles(const Product& p, int first_row, in
           PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
             float* const out = c + (T == Taps::c ? taps[row + m] : (row + m) * c_pitch);
             PYLENET_UNROLL for (int n = 0; n < Cols; ++n) {
-              if constexpr (Add) sum[m][n] += load(out + n * kLanes);
+              if constexpr (Add) sum[m][n] += load(out + n * kLanes, lanes);
             }
-            PYLENET_UNROLL for (int n = 0; n < Cols; ++n) store(out + n * kLanes, sum[m][n]);
+            PYLENET_UNROLL for (int n = 0; n < Cols; ++n) store(out + n * kLanes, sum[m][n], lanes);
           }
         });
       }
@@ -113,7 +115,17 @@ void product(const Product& p) {
   });
 }
 
-// c[tap][row] += the dot product of a's tap and b's row, over `length` whole vectors.
+// The product's next column, of which b and c have only so many floats.
+template <Layout L>
+void product_tail(const Product& p, int floats) {
+  split(p.rows, 8, [&](int row, int rows, int row_tiles) {
+    with_size<8>(rows, [&](auto Rows) {
+      product_tiles<L, Taps::none, Rows, 1, true>(p, row, row_tiles, p.cols, 1, floats);
+    });
+  });
+}
+
+// c[tap][row] += the dot product of a's tap and b's row, over `length` vectors and `tail` floats.
 struct Dots {
   const float* a;
   const int* taps;
@@ -124,6 +136,7 @@ struct Dots {
   float* c;
   Index c_pitch;
   Lookahead* lookahead = nullptr;
+  int tail = 0;
 };
 
 // TapCount x Rows vectors of partial sums stay in registers, and are summed across four at a time.
@@ -141,15 +154,16 @@ __attribute__((noinline)) void dot_tiles(const Dots& d, int first_tap, int tap_t
         a[t] = d.a + d.taps[tap + t];
         PYLENET_UNROLL for (int r = 0; r < 4; ++r) sum[t][r] = Vec{};
       }
-      Index i = 0;
-      do {
+      const auto step = [&](Index i, int n) PYLENET_LAMBDA {
         Vec x[TapCount];
-        PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) x[t] = in_register(load(a[t] + i));
+        PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) x[t] = in_register(load(a[t] + i, n));
         PYLENET_UNROLL for (int r = 0; r < Rows; ++r) {
-          const Vec y = in_register(load(b + r * b_pitch + i));
+          const Vec y = in_register(load(b + r * b_pitch + i, n));
           PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) sum[t][r] += x[t] * y;
         }
-      } while ((i += kLanes) < end);
+      };
+      for (Index i = 0; i < end; i += kLanes) step(i, kLanes);
+      if (d.tail) step(end, d.tail % kLanes);
       float* const c = d.c + tap * c_pitch + row;
       PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) {
         const Quad total = sum_lanes(sum[t][0], sum[t][1], sum[t][2], sum[t][3]);

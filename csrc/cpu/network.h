@@ -1,0 +1,177 @@
+// How one call runs a plan: its segments, how a batch is cut into tasks, and where things lie.
+//
+// A segment is a run of stages that a group of images goes through alone. Most networks are one.
+// A wide dense layer, whose weights are too many to read once for each group, ends a segment and is
+// multiplied over the whole batch (wide.h). Its activation begins the next segment.
+#pragma once
+
+#include <vector>
+
+#include "cpu/kernels.h"
+#include "cpu/profile.h"
+
+namespace pylenet::cpu {
+
+// Where a group's activations, slopes and gradients lie. The first `kept` floats last from the
+// forward pass to the backward pass; the rest are offsets into memory that any stage may reuse.
+struct Workspace {
+  struct Place {
+    Index in, slopes;
+  };
+  std::vector<Place> stages;  // and one more, whose input is the segment's output
+  Index kept = 0, gradients[2] = {}, scratch = 0, passing = 0;
+
+  // Empty if the width is zero.
+  Workspace(const Plan& plan, const Kernels& kernels, const Warp& warp, int width, bool training) {
+    if (!width) return;
+    stages.resize(plan.count + 1);
+    Offsets lasting, reused;
+    Index largest = Index(plan.outputs()) * width;
+    Index most_scratch =
+        warp.active() ? Index(plan.inputs()) * width + warp.source.size() + kMaxLanes : 0;
+    for (int i = 0; i < plan.count; ++i) {
+      const Needs needs = kernels.needs(plan.stages[i], width, training);
+      const Index in = Index(plan.stages[i].in.size()) * width;
+      stages[i] = {lasting.take(in), lasting.take(needs.slopes)};
+      largest = greater(largest, in);
+      most_scratch = greater(most_scratch, needs.scratch);
+    }
+    stages[plan.count] = {reused.take(Index(plan.outputs()) * width), 0};
+    for (Index& gradient : gradients) gradient = reused.take(training ? largest : 0);
+    scratch = reused.take(most_scratch);
+    kept = lasting.end, passing = reused.end;
+  }
+};
+
+struct Segment {
+  Plan plan;
+  int first;  // the place of its first stage in the whole plan
+  double image_cost;
+  bool packs;
+  Workspace single, packed;
+
+  int first_learner() const {
+    int i = 0;
+    while (i < plan.count && !plan.stages[i].learns()) ++i;
+    return i;
+  }
+};
+
+// Images [first, first + count) of a round: one packed group, or single images one after another.
+struct Task {
+  int first, count, width;
+};
+
+// The cut depends on the batch alone, never on the threads, so neither do the results.
+class Tasks {
+ public:
+  Tasks(const Segment& segment, int lanes, int images)
+      : lanes_(lanes), images_(images), packed_(segment.packs ? packed_groups(lanes, images) : 0) {
+    const int singles = greater(images - packed_ * lanes_, 0);
+    singles_each_ = greater(ceil_div(singles, kMostSingleTasks), 1);
+    count_ = packed_ + ceil_div(singles, singles_each_);
+  }
+
+  // A group that would be half empty goes as single images.
+  static int packed_groups(int lanes, int images) { return (images + (lanes - 1) / 2) / lanes; }
+
+  int count() const { return count_; }
+
+  Task operator[](int i) const {
+    if (i < packed_) return {i * lanes_, lesser(lanes_, images_ - i * lanes_), lanes_};
+    const int first = packed_ * lanes_ + (i - packed_) * singles_each_;
+    return {first, lesser(singles_each_, images_ - first), 1};
+  }
+
+ private:
+  static constexpr int kMostSingleTasks = 16;
+  int lanes_, images_, packed_, singles_each_, count_;
+};
+
+// What all the groups of one call have in common.
+class Network {
+ public:
+  const Plan& plan;
+  const Kernels& kernels = cpu::kernels();
+  const float* params;
+  const float* squared_params;  // if given, the backward pass takes second derivatives
+  const Images& images;
+  bool training;
+  Noise noise = {};
+  Profile profile = {};
+  std::vector<Segment> segments;
+
+  Network(const Plan& plan, const float* params, const Images& images, int batch, bool training,
+          const float* squared_params = nullptr)
+      : plan(plan),
+        params(params),
+        squared_params(squared_params),
+        images(images),
+        training(training),
+        batch_(batch) {
+    const Stage* start = plan.stages;
+    int first = 0;
+    for (int i = 0; i < plan.count; ++i) {
+      if (!is_wide(plan.stages[i])) continue;
+      if (stages_.empty()) {
+        stages_.assign(plan.stages, plan.stages + plan.count);
+        stages_.push_back(passing_on(plan.stages[0].in));  // for a wide first layer's input
+        start = stages_.data();
+      }
+      i ? add_segment(start + first, first, i - first) : add_segment(&stages_.back(), 0, 1);
+      stages_[i] = passing_on(plan.stages[i].mid);
+      stages_[i].activation = plan.stages[i].activation, stages_[i].curve = plan.stages[i].curve;
+      first = i;
+    }
+    add_segment(start + first, first, plan.count - first);
+  }
+
+  Network(const Network&) = delete;
+
+  int last() const { return int(segments.size()) - 1; }
+
+  // The wide layer that follows a segment.
+  int wide_after(int segment) const { return segments[segment + 1].first; }
+
+ private:
+  static constexpr Index kMostPackedValues = 1 << 18;
+
+  static Stage passing_on(Shape shape) {
+    Stage s = {};
+    s.in = s.mid = s.out = shape;
+    return s;
+  }
+
+  // Packing pays where there are weights to share, and while a group's maps are not huge.
+  bool packs(const Plan& part) const {
+    Index values = 0, weights = 0;
+    for (const Stage* s = part.stages; s < part.stages + part.count; ++s) {
+      values += s->padded_inputs() + s->mid.size(), weights += s->parameters();
+    }
+    return weights > 0 && values <= kMostPackedValues &&
+           Tasks::packed_groups(kernels.lanes, batch_);
+  }
+
+  // Packed groups that only predict read any weights quickly enough. Otherwise weights are better
+  // shared out if they overflow a core's cache, or if they are most of the work of several images.
+  bool is_wide(const Stage& s) const {
+    if (s.op != Op::dense || squared_params || s.parameters() < 1 << 16) return false;
+    if (!training && batch_ > kernels.lanes * 3 / 2 && packs(plan)) return false;
+    return s.parameters() >= kCachedFloats ||
+           (batch_ > 1 && 2.0 * s.parameters() > plan.image_cost());
+  }
+
+  void add_segment(const Stage* stages, int first, int count) {
+    const Plan part = {stages, count, plan.parameters};
+    const bool packs = this->packs(part);
+    const Warp warp = segments.empty() ? images.warp : Warp{};
+    segments.push_back({part, first, part.image_cost(), packs,
+                        Workspace(part, kernels, warp, 1, training),
+                        Workspace(part, kernels, warp, packs ? kernels.lanes : 0, training)});
+  }
+
+  int batch_;
+  std::vector<Stage> stages_;  // the plan's, with only its activation left of each wide layer
+};
+
+}  // namespace pylenet::cpu

@@ -1,0 +1,114 @@
+// The second phase of a round. Each slice of the parameters gets its gradient, summed in a fixed
+// order, and is updated while that is in the L1 cache.
+#pragma once
+
+#include <vector>
+
+#include "cpu/wide.h"
+
+namespace pylenet::cpu {
+
+// What is done with the gradient.
+struct Destination {
+  float* gradient;
+  bool add;                      // it holds the sum of earlier rounds
+  const Epoch* epoch = nullptr;  // if given, the batch is complete: update the parameters
+  const Rates* rates = nullptr;
+};
+
+// What the first phase left for a stage: a dense layer's inputs and output gradients, a row for
+// each image, or any other's partial gradients, a row for each task. All are padded with zeros.
+struct Leavings {
+  Block inputs, deltas, partials;
+};
+
+class Slices {
+ public:
+  Slices(const Plan& plan, int images) : plan_(plan) {
+    for (int i = 0; i < plan.count; ++i) {
+      if (plan.stages[i].learns()) cut(i, images);
+    }
+  }
+
+  int count() const { return int(slices_.size()); }
+  int stage(int i) const { return slices_[i].stage; }
+
+  // Where slice i begins in the parameters; past the last, where they end.
+  Index start(int i) const {
+    if (i == count()) return plan_.parameters;
+    const Stage& s = plan_.stages[stage(i)];
+    return s.weights + Index(slices_[i].rows.begin) * s.pitch + slices_[i].cols.begin;
+  }
+
+  void reduce(const Kernels& k, int i, const Leavings& left, const Destination& to) const {
+    const Stage& s = plan_.stages[stage(i)];
+    const Run rows = slices_[i].rows, cols = slices_[i].cols, images = {0, left.deltas.rows};
+    const Index at = start(i);
+    Block out = {to.gradient + at, s.pitch, rows.size(), cols.size()};
+    alignas(64) float in_cache[kMostFloats];
+    if (to.epoch && !to.add) out.data = in_cache, out.pitch = out.cols;
+
+    const float* factors = nullptr;
+    if (s.op != Op::dense) {
+      k.sum_rows(left.partials.window({0, left.partials.rows}, cols), out.data, to.add);
+    } else if (const int first = int(at - s.biases); first >= 0) {
+      k.sum_rows(left.deltas.window(images, {first, first + out.cols}), out.data, to.add);
+    } else if (images.end == 1 && to.epoch && !to.add) {
+      out.data = left.inputs.data + cols.begin,
+      out.pitch = 0;  // the update forms the outer product
+      factors = left.deltas.data + rows.begin;
+    } else {
+      k.dense_gradient(left.deltas.window(images, rows), left.inputs.window(images, cols), out,
+                       to.add);
+    }
+
+    if (!to.epoch) return;
+    const Epoch& e = *to.epoch;
+    const bool masked = s.weights < e.mask_end && s.end > e.mask_begin;
+    k.update(e.optimizer, *to.rates,
+             {out, factors, masked ? e.mask + at : nullptr, e.params + at, e.state + at, s.pitch,
+              plan_.parameters});
+  }
+
+ private:
+  static constexpr int kFloats = 4800, kRows = 6, kMostCols = 1024;
+  static constexpr int kMostFloats = kFloats + kRows * (kMostCols + kRowAlign);
+
+  // A window of a dense layer's weights, or a run of other parameters (one row, from `weights`).
+  struct Slice {
+    int stage;
+    Run rows, cols;
+  };
+
+  // Slices come in the order in which wide.h shares the weights out. Long rows go down their
+  // columns, whose inputs stay in the cache meanwhile.
+  void cut(int stage, int images) {
+    const Stage& s = plan_.stages[stage];
+    int run = 0;
+    if (s.op == Op::dense) {
+      const Cut columns = Cut::of(s.pitch,
+                                  images > 128  ? 320
+                                  : images > 64 ? 512
+                                                : kMostCols,
+                                  kRowAlign);
+      const int widest = ceil_div(s.pitch / kRowAlign, columns.pieces) * kRowAlign;
+      const int outputs = s.mid.size(), rows = round_up(kFloats / widest, kRows);
+      const int down = ceil_div(outputs, rows);
+      const bool by_column = s.in.size() >= kLongRow;
+      for (int i = 0; i < down * columns.pieces; ++i) {
+        const int row = (by_column ? i % down : i / columns.pieces) * rows;
+        const Run cols = columns[by_column ? i / down : i % columns.pieces];
+        slices_.push_back({stage, {row, lesser(row + rows, outputs)}, cols});
+      }
+      run = s.biases - s.weights;
+    }
+    for (; run < s.parameters(); run += kFloats) {
+      slices_.push_back({stage, {0, 1}, {run, lesser(run + kFloats, s.parameters())}});
+    }
+  }
+
+  const Plan& plan_;
+  std::vector<Slice> slices_;
+};
+
+}  // namespace pylenet::cpu

@@ -1,4 +1,4 @@
-// Activation and 2x2 pooling, applied to a few rows of one map while they are in the L1 cache.
+// Activation and 2x2 pooling, applied to a few rows of a few maps while they are in the L1 cache.
 //
 // The forward pass saves the slope of each output with respect to each input, so the backward pass
 // is one multiplication whatever the activation. Slopes that are only ever 0 or 1 take a bit each.
@@ -33,28 +33,41 @@ struct Slopes {
   }
 };
 
-// Rows [first, first + count) of one map before activation. With pooling, `first` is even.
+// A window of the maps before activation. With pooling, it begins at an even row and column. Only a
+// packed group's may be narrower than the maps.
 template <class T>
 struct Rows {
   T* data;
-  Index pitch;
-  int map, first, count;
+  Index pitch, plane;
+  Run maps, rows, cols;
 };
 
-// The rows of the stage's output that some Rows become.
+// The part of the stage's output that some Rows become.
 template <bool Packed, bool Pooled>
 struct OutputRows {
   static constexpr int kSide = Pooled ? 2 : 1;  // inputs for each output, each way
-  int length, count;                            // floats in a row, and rows
-  Index start, slope;                           // where the first row and its slopes begin
+  static constexpr int kWidth = Packed ? kLanes : 1;
+  int length, count;   // floats in a row of the window, and its rows in a map
+  int pitch, vectors;  // floats and vectors in a whole row
+  int map_rows, col;
+  Index first;
 
   template <class T>
-  PYLENET_INLINE OutputRows(const Stage& s, const Rows<T>& z) {
-    const Index row = Index(z.map) * s.out.rows + z.first / kSide;
-    length = s.out.cols * (Packed ? kLanes : 1);
-    count = z.count / kSide;
-    start = row * length;
-    slope = row * ceil_div(length, kLanes) * kSide * kSide;
+  PYLENET_INLINE OutputRows(const Stage& s, const Rows<T>& z)
+      : length(z.cols.size() / kSide * kWidth),
+        count(z.rows.size() / kSide),
+        pitch(s.out.cols * kWidth),
+        vectors(ceil_div(pitch, kLanes)),
+        map_rows(s.out.rows),
+        col(z.cols.begin / kSide),
+        first(Index(z.maps.begin) * map_rows + z.rows.begin / kSide) {}
+
+  // Where a row of the window, and its slopes, begin.
+  PYLENET_INLINE Index start(Index map, int row) const {
+    return (first + map * map_rows + row) * pitch + col * kWidth;
+  }
+  PYLENET_INLINE Index slope(Index map, int row) const {
+    return ((first + map * map_rows + row) * vectors + col) * kSide * kSide;
   }
 
   // Floats left in a row, as far as a vector access has to know.
@@ -72,69 +85,72 @@ Index slope_floats(const Stage& s, int width) {
 }
 
 template <bool Packed, Activation A, Pool P, bool Training>
-void activate_rows(const Pass& pass, const Rows<const float>& z, float* out) {
+void activate_rows(const Pass& pass, const Rows<const float>& window, float* maps) {
+  const Rows<const float> z = window;  // a copy that no store can alias
   const OutputRows<Packed, P != Pool::none> rows(pass.stage, z);
   const Slopes<Training ? saved_slopes(A, P) : Saved::nothing> slopes{pass.slopes};
   const Curve curve = pass.stage.curve;
-  const Index pitch = z.pitch;
-  const float* in = z.data;
-  Index slope = rows.slope;
-  out += rows.start;
-  for (int row = 0; row < rows.count; ++row, in += rows.kSide * pitch, out += rows.length) {
-    for (int i = 0; i < rows.length; i += kLanes) {
-      if constexpr (P == Pool::none) {
-        const Activated<Vec> a = activate<A>(load(in + i, rows.left(i)), curve);
-        store(out + i, a.value, rows.left(i));
-        slopes.save(slope++, a.slope);
-      } else {
-        Vec block[4];
-        PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
-          block[q] =
-              load(in + q / 2 * pitch + 2 * i + q % 2 * kLanes, rows.left_of_input(i, q % 2));
+  for (int map = 0; map < z.maps.size(); ++map) {
+    for (int row = 0; row < rows.count; ++row) {
+      const float* const in = z.data + map * z.plane + row * rows.kSide * z.pitch;
+      float* const out = maps + rows.start(map, row);
+      Index slope = rows.slope(map, row);
+      for (int i = 0; i < rows.length; i += kLanes) {
+        if constexpr (P == Pool::none) {
+          const Activated<Vec> a = activate<A>(load(in + i, rows.left(i)), curve);
+          store(out + i, a.value, rows.left(i));
+          slopes.save(slope++, a.slope);
+        } else {
+          Vec block[4];
+          PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
+            block[q] =
+                load(in + q / 2 * z.pitch + 2 * i + q % 2 * kLanes, rows.left_of_input(i, q % 2));
+          }
+          if constexpr (!Packed) unzip(block[0], block[1]), unzip(block[2], block[3]);
+          store(out + i, activate_and_pool<A, P>(block, curve), rows.left(i));
+          PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes.save(slope++, block[q]);
         }
-        if constexpr (!Packed) unzip(block[0], block[1]), unzip(block[2], block[3]);
-        store(out + i, activate_and_pool<A, P>(block, curve), rows.left(i));
-        PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes.save(slope++, block[q]);
       }
     }
   }
 }
 
+// The window is as wide as the maps.
 template <bool Packed, bool Pooled, Saved S>
-void deactivate_rows(const Pass& pass, const float* dout, const Rows<float>& dz) {
+void deactivate_rows(const Pass& pass, const float* maps, const Rows<float>& window) {
   const Stage& s = pass.stage;
+  const Rows<float> dz = window;
   const OutputRows<Packed, Pooled> rows(s, dz);
   const Slopes<S> slopes{pass.slopes};
   const float share = s.pool != Pool::average ? 1.0f : pass.squared ? 0.0625f : 0.25f;
-  const int width = Packed ? kLanes : 1;
-  const bool odd_column = s.mid.cols % 2;
-  const Index pitch = dz.pitch;
-  float* out = dz.data;
-  Index slope = rows.slope;
-  dout += rows.start;
-  for (int row = 0; row < rows.count; ++row, out += rows.kSide * pitch, dout += rows.length) {
-    for (int i = 0; i < rows.length; i += kLanes) {
-      const Vec gradient = load(dout + i, rows.left(i));
-      if constexpr (Pooled) {
-        Vec block[4];
-        PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
-          block[q] = slopes.times(slope++, share * gradient);
+  for (int map = 0; map < dz.maps.size(); ++map) {
+    float* out = dz.data + map * dz.plane;
+    for (int row = 0; row < rows.count; ++row, out += rows.kSide * dz.pitch) {
+      const float* const dout = maps + rows.start(map, row);
+      Index slope = rows.slope(map, row);
+      for (int i = 0; i < rows.length; i += kLanes) {
+        const Vec gradient = load(dout + i, rows.left(i));
+        if constexpr (Pooled) {
+          Vec block[4];
+          PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
+            block[q] = slopes.times(slope++, share * gradient);
+          }
+          if constexpr (!Packed) zip(block[0], block[1]), zip(block[2], block[3]);
+          PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
+            store(out + q / 2 * dz.pitch + 2 * i + q % 2 * kLanes, block[q],
+                  rows.left_of_input(i, q % 2));
+          }
+        } else {
+          store(out + i, slopes.times(slope++, gradient), rows.left(i));
         }
-        if constexpr (!Packed) zip(block[0], block[1]), zip(block[2], block[3]);
-        PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
-          store(out + q / 2 * pitch + 2 * i + q % 2 * kLanes, block[q],
-                rows.left_of_input(i, q % 2));
-        }
-      } else {
-        store(out + i, slopes.times(slope++, gradient), rows.left(i));
+      }
+      // Pooling ignores an odd last column or row.
+      if (Pooled && dz.cols.end % 2) {
+        for (int y = 0; y < 2; ++y) store(out + y * dz.pitch + 2 * rows.length, Vec{}, rows.kWidth);
       }
     }
-    // Pooling ignores an odd last column or row.
-    if (Pooled && odd_column) {
-      for (int y = 0; y < 2; ++y) store(out + y * pitch + 2 * rows.length, Vec{}, width);
-    }
+    if (Pooled && dz.rows.size() % 2) clear(out, dz.cols.end * rows.kWidth);
   }
-  if (Pooled && dz.count % 2) clear(out, s.mid.cols * width);
 }
 
 using Activate = void (*)(const Pass&, const Rows<const float>&, float* out);
@@ -167,23 +183,19 @@ Deactivate choose_deactivate(const Pass& pass) {
   return chosen;
 }
 
-// Activates and pools whole maps.
-void activate_maps(const Pass& pass, const float* z, float* out) {
+template <class T>
+Rows<T> whole_maps(const Pass& pass, T* z) {
   const Shape mid = pass.stage.mid;
   const Index pitch = Index(mid.cols) * pass.width;
-  const Activate run = choose_activate(pass);
-  for (int map = 0; map < mid.maps; ++map) {
-    run(pass, {z + map * mid.rows * pitch, pitch, map, 0, mid.rows}, out);
-  }
+  return {z, pitch, mid.rows * pitch, {0, mid.maps}, {0, mid.rows}, {0, mid.cols}};
+}
+
+void activate_maps(const Pass& pass, const float* z, float* out) {
+  choose_activate(pass)(pass, whole_maps(pass, z), out);
 }
 
 void deactivate_maps(const Pass& pass, const float* dout, float* dz) {
-  const Shape mid = pass.stage.mid;
-  const Index pitch = Index(mid.cols) * pass.width;
-  const Deactivate run = choose_deactivate(pass);
-  for (int map = 0; map < mid.maps; ++map) {
-    run(pass, dout, {dz + map * mid.rows * pitch, pitch, map, 0, mid.rows});
-  }
+  choose_deactivate(pass)(pass, dout, whole_maps(pass, dz));
 }
 
 }  // namespace

@@ -5,67 +5,62 @@
 #include "cpu/activation.h"
 #include "cpu/conv_layout.h"
 #include "cpu/tiles.h"
+#include "cpu/winograd.h"
 
 namespace pylenet::cpu {
 namespace {
 
-// K is the height of a Winograd kernel, or 0 for a direct one.
-template <bool Packed, int K>
+// K is the height of a Winograd kernel and P its points. Both are 0 for a direct one.
+template <bool Packed, int K, int P>
 class Convolution {
  public:
   Convolution(const Pass& pass, bool backward)
-      : pass_(pass), s_(pass.stage), at_(s_, pass.width, K > 0, backward, pass.scratch) {
+      : pass_(pass), s_(pass.stage), at_(s_, pass.width, P, backward, pass.scratch) {
     if (at_.padded) pad_input();
     source_ = at_.padded ? at_.source : pass.in;
     weights_ = K ? at_.weights : pass.params + s_.weights;
   }
 
-  void forward(float* out) {
+  void forward(float* out) const {
     const Activate activate = choose_activate(pass_);
+    const int z_maps = at_.z_maps();
     transform_weights();
     at_.for_each_band([&](const Band& b) {
       transform_inputs(b);
-      for (int first = 0; first < s_.mid.maps; first += at_.maps_at_once) {
-        const int maps = lesser(at_.maps_at_once, s_.mid.maps - first);
-        product<Layout::by_depth, Taps::b>({weights_ + first, s_.mid.maps, at_.inputs, 0, at_.sums,
-                                            b.sum_plane, maps, b.cols, at_.tap_count, false,
-                                            at_.taps, pass_.lookahead, at_.points, s_.pitch,
-                                            b.in_point, b.sum_point});
-        for (int i = 0; i < maps; ++i) {
-          const float* const biases = pass_.params + s_.biases;
-          sums_to_rows(b, at_.sums + i * b.sum_plane, s_.unit_biases ? 0 : biases[first + i]);
-          if (s_.unit_biases) {
-            for_each_unit(b, first + i, [&](float* z, Index unit, int n) {
-              store(z, load(z) + (Packed ? splat<Vec>(biases[unit]) : load(biases + unit, n)));
-            });
-          }
-          activate(pass_, {at_.z, at_.z_pitch, first + i, b.row, b.rows}, out);
-        }
-      }
+      for_each_run(s_.mid.cols, at_.cols_at_once, [&](Run cols) {
+        const float* const inputs = at_.inputs + cols.begin * b.vec_step;
+        for_each_run(s_.mid.maps, at_.maps_at_once, [&](Run maps) {
+          product<Layout::by_depth, Taps::b>(
+              {weights_ + maps.begin, s_.mid.maps, inputs, 0, at_.sums, b.sum_plane, maps.size(),
+               Packed ? cols.size() * b.strips : b.cols, at_.tap_count, false, at_.taps,
+               pass_.lookahead, at_.points, s_.pitch, b.in_point, b.sum_point});
+          for_each_run(maps.size(), z_maps, [&](Run few) {
+            const Rows<float> z = rows(b, {maps.begin + few.begin, maps.begin + few.end}, cols);
+            sums_to_rows(b, at_.sums + few.begin * b.sum_plane, z);
+            if (s_.unit_biases) add_unit_biases(z);
+            activate(pass_, {z.data, z.pitch, z.plane, z.maps, z.rows, z.cols}, out);
+          });
+        });
+      });
     });
   }
 
-  void backward(const float* dout, float* din, const Traces& traces) {
+  void backward(const float* dout, float* din, const Traces& traces) const {
     const Deactivate deactivate = choose_deactivate(pass_);
     float* const dsource = at_.padded ? at_.source + at_.source_floats() : din;
+    const int z_maps = at_.z_maps();
     float* const dbias = traces.partial + (s_.biases - s_.weights);
     float* const dweights = K ? at_.weight_gradient : traces.partial;
     if (!traces.add) clear(traces.partial, s_.parameters());
-    if (K) clear(dweights, Index(kPoints) * s_.pitch);
+    if (K) clear(dweights, Index(P) * s_.pitch);
     if (din) transform_weights(), clear(dsource, at_.source_floats());
     at_.for_each_band([&](const Band& b) {
-      for (int map = 0; map < s_.mid.maps; ++map) {
-        deactivate(pass_, dout, {at_.z, at_.z_pitch, map, b.row, b.rows});
-        const float total = rows_to_sums(b, at_.sums + map * b.sum_plane);
-        if (s_.unit_biases) {
-          for_each_unit(b, map, [&](const float* dz, Index unit, int n) {
-            const Vec gradient = Packed ? splat<Vec>(sum_lanes(load(dz))) : load(dz, n);
-            store(dbias + unit, load(dbias + unit, n) + gradient, n);
-          });
-        } else {
-          dbias[map] += total;
-        }
-      }
+      for_each_run(s_.mid.maps, z_maps, [&](Run maps) {
+        const Rows<float> dz = rows(b, maps, {0, s_.mid.cols});
+        deactivate(pass_, dout, dz);
+        rows_to_sums(b, dz, at_.sums + maps.begin * b.sum_plane, s_.unit_biases ? nullptr : dbias);
+        if (s_.unit_biases) add_unit_gradients(dz, dbias);
+      });
       transform_inputs(b);
       for (Index point = 0; point < at_.points; ++point) {
         float* const inputs = at_.inputs + point * b.in_point;
@@ -85,26 +80,47 @@ class Convolution {
   }
 
  private:
-  static constexpr int kPoints = winograd::kPoints;
-  static constexpr int kRows = K ? kPoints + 1 - K : 1;  // in a strip
+  using Transform = Winograd<P>;
+  static constexpr int kRows = P + 1 - K;  // in a strip
   static constexpr int kWidth = Packed ? kLanes : 1;
 
   static PYLENET_INLINE int left(int floats) { return Packed ? kLanes : floats; }
 
-  // Calls f(place in `z`, first unit, units left in the row) for each vector of a map's band.
+  Rows<float> rows(const Band& b, Run maps, Run cols) const {
+    return {at_.z, at_.z_pitch, at_.z_plane, maps, {b.row, b.row + b.rows}, cols};
+  }
+
+  // Calls f(place in `z`, first unit, units left in the row) for each vector.
   template <class F>
-  void for_each_unit(const Band& b, int map, F f) const {
-    for (int y = 0; y < b.rows; ++y) {
-      const Index row = (Index(map) * s_.mid.rows + b.row + y) * s_.mid.cols;
-      for (int x = 0; x < s_.mid.cols; x += kLanes / kWidth) {
-        f(at_.z + y * at_.z_pitch + x * kWidth, row + x, Packed ? 1 : s_.mid.cols - x);
+  void for_each_unit(const Rows<float>& z, F f) const {
+    for (int map = 0; map < z.maps.size(); ++map) {
+      for (int y = 0; y < z.rows.size(); ++y) {
+        const Index row = Index(z.maps.begin + map) * s_.mid.rows + z.rows.begin + y;
+        for (int x = 0; x < z.cols.size(); x += kLanes / kWidth) {
+          f(z.data + map * z.plane + y * z.pitch + x * kWidth, row * s_.mid.cols + z.cols.begin + x,
+            Packed ? 1 : z.cols.size() - x);
+        }
       }
     }
   }
 
+  void add_unit_biases(const Rows<float>& z) const {
+    const float* const biases = pass_.params + s_.biases;
+    for_each_unit(z, [&](float* at, Index unit, int n) {
+      store(at, load(at) + (Packed ? splat<Vec>(biases[unit]) : load(biases + unit, n)));
+    });
+  }
+
+  void add_unit_gradients(const Rows<float>& dz, float* dbias) const {
+    for_each_unit(dz, [&](const float* at, Index unit, int n) {
+      if (Packed) return void(dbias[unit] += sum_lanes(load(at)));
+      store(dbias + unit, load(dbias + unit, n) + load(at, n), n);
+    });
+  }
+
   // Calls f(input offset, source offset, floats) for each run that the two have in common.
   template <class F>
-  void for_each_run(F f) const {
+  void for_each_overlap(F f) const {
     const int stride = s_.stride.x;
     for (int plane = 0; plane < at_.planes; ++plane) {
       const int shift = plane % at_.phases - s_.padding.x;  // column = x * stride + shift
@@ -136,12 +152,12 @@ class Convolution {
     float* const source = at_.source;
     const Vec fill = splat<Vec>(pass_.squared ? s_.fill * s_.fill : s_.fill);
     for (Index i = 0, end = at_.source_floats(); i < end; i += kLanes) store(source + i, fill);
-    for_each_run([=](Index i, Index j, int n) { move(in + i, source + j, n); });
+    for_each_overlap([=](Index i, Index j, int n) { move(in + i, source + j, n); });
   }
 
   void crop_gradient(const float* dsource, float* din) const {
     if (s_.stride.x > 1) clear(din, Index(s_.in.size()) * kWidth);  // some columns may be unread
-    for_each_run([=](Index i, Index j, int n) { move(dsource + j, din + i, n); });
+    for_each_overlap([=](Index i, Index j, int n) { move(dsource + j, din + i, n); });
   }
 
   void transform_weights() const {
@@ -149,11 +165,11 @@ class Convolution {
       const float* const from = pass_.params + s_.weights;
       float* const to = at_.weights;
       for (Index i = 0, pitch = s_.pitch; i < pitch; i += kLanes) {
-        Vec w[K], v[kPoints];
+        Vec w[K], v[P];
         PYLENET_UNROLL for (int y = 0; y < K; ++y) w[y] = load(from + y * pitch + i);
-        winograd::evaluate(w, v);
-        PYLENET_UNROLL for (int p = 0; p < kPoints; ++p) {
-          store(to + p * pitch + i, v[p] * winograd::kScale[p]);
+        Transform::evaluate(w, v);
+        PYLENET_UNROLL for (int p = 0; p < P; ++p) {
+          store(to + p * pitch + i, v[p] * Transform::k.scale[p]);
         }
       }
     }
@@ -163,11 +179,11 @@ class Convolution {
     if constexpr (K > 0) {
       const float* const from = at_.weight_gradient;
       for (Index i = 0, pitch = s_.pitch; i < pitch; i += kLanes) {
-        Vec w[K], v[kPoints];
-        PYLENET_UNROLL for (int p = 0; p < kPoints; ++p) {
-          v[p] = load(from + p * pitch + i) * winograd::kScale[p];
+        Vec w[K], v[P];
+        PYLENET_UNROLL for (int p = 0; p < P; ++p) {
+          v[p] = load(from + p * pitch + i) * Transform::k.scale[p];
         }
-        winograd::combine(v, w);
+        Transform::combine(v, w);
         PYLENET_UNROLL for (int y = 0; y < K; ++y) {
           store(to + y * pitch + i, load(to + y * pitch + i) + w[y]);
         }
@@ -199,7 +215,7 @@ class Convolution {
   }
 
   void transform_inputs(const Band b) const {
-    const int length = at_.source_length(), points = K ? kPoints : at_.points;
+    const int length = at_.source_length(), points = K ? P : at_.points;
     for (int plane = 0; plane < at_.planes; ++plane) {
       clear_tail(at_.inputs + plane * b.in_plane, b.in_plane, points, b.in_point);
     }
@@ -208,12 +224,12 @@ class Convolution {
       for (int i = 0; i < length; i += kLanes, to += b.vec_step) {
         const int n = left(length - i);
         if constexpr (K > 0) {
-          Vec d[kPoints], v[kPoints];
-          PYLENET_UNROLL for (int y = 0; y < kPoints; ++y) {
+          Vec d[P], v[P];
+          PYLENET_UNROLL for (int y = 0; y < P; ++y) {
             d[y] = y < K || y < rows ? load(from + Index(y) * length + i, n) : Vec{};
           }
-          winograd::mix(d, v);
-          PYLENET_UNROLL for (int p = 0; p < kPoints; ++p) store(to + p * b.in_point, v[p]);
+          Transform::mix(d, v);
+          PYLENET_UNROLL for (int p = 0; p < P; ++p) store(to + p * b.in_point, v[p]);
         } else {
           for (Index y = 0; y < points; ++y)
             store(to + y * b.in_point, load(from + y * length + i, n));
@@ -231,10 +247,10 @@ class Convolution {
           store(to, load(to, left(length - i)) + gradient, left(length - i));
         };
         if constexpr (K > 0) {
-          Vec d[kPoints], v[kPoints];
-          PYLENET_UNROLL for (int p = 0; p < kPoints; ++p) v[p] = load(from + p * b.in_point);
-          winograd::unmix(v, d);
-          PYLENET_UNROLL for (int y = 0; y < kPoints; ++y) {
+          Vec d[P], v[P];
+          PYLENET_UNROLL for (int p = 0; p < P; ++p) v[p] = load(from + p * b.in_point);
+          Transform::unmix(v, d);
+          PYLENET_UNROLL for (int y = 0; y < P; ++y) {
             if (y < K || y < rows) add(y, d[y]);
           }
         } else {
@@ -244,54 +260,59 @@ class Convolution {
     });
   }
 
-  // Turns one map's sums into its rows in `z`.
-  void sums_to_rows(const Band b, const float* sums, float bias) const {
-    const Index pitch = at_.z_pitch;
-    float* z = at_.z;
-    for (int strip = 0; strip < b.strips; ++strip, z += kRows * pitch) {
-      const float* from = sums + strip * b.strip_step;
-      for (Index i = 0; i < pitch; i += kLanes, from += b.vec_step) {
-        if constexpr (K > 0) {
-          Vec v[kPoints], y[kRows];
-          PYLENET_UNROLL for (int p = 0; p < kPoints; ++p) v[p] =
-              in_register(load(from + p * b.sum_point));
-          v[winograd::kPointOne] += bias;
-          winograd::combine(v, y);
-          PYLENET_UNROLL for (int r = 0; r < kRows; ++r) store(z + r * pitch + i, y[r]);
-        } else {
-          store(z + i, load(from) + bias);
+  // Turns sums into rows, and adds the maps' biases.
+  void sums_to_rows(const Band b, const float* sums, const Rows<float> z) const {
+    const float* const biases = pass_.params + s_.biases + z.maps.begin;
+    const int length = z.cols.size() * kWidth;
+    for (int map = 0; map < z.maps.size(); ++map) {
+      const Vec bias = splat<Vec>(s_.unit_biases ? 0.0f : biases[map]);
+      for (int strip = 0; strip < b.strips; ++strip) {
+        const float* from = sums + map * b.sum_plane + strip * b.strip_step;
+        float* const to = z.data + map * z.plane + strip * kRows * z.pitch;
+        for (int i = 0; i < length; i += kLanes, from += b.vec_step) {
+          Vec y[kRows];
+          if constexpr (K > 0) {
+            Vec v[P];
+            PYLENET_UNROLL for (int p = 0; p < P; ++p) v[p] =
+                in_register(load(from + p * b.sum_point));
+            Transform::combine(v, y);
+          } else {
+            y[0] = load(from);
+          }
+          PYLENET_UNROLL for (int r = 0; r < kRows; ++r) store(to + r * z.pitch + i, y[r] + bias);
         }
       }
     }
   }
 
-  // The transpose of sums_to_rows. Returns the bias's gradient.
-  float rows_to_sums(const Band b, float* sums) const {
-    const Index pitch = at_.z_pitch;
+  // The transpose of sums_to_rows. Adds to the maps' biases' gradient, unless that is null.
+  void rows_to_sums(const Band b, const Rows<float> z, float* sums, float* dbias) const {
     const int length = s_.mid.cols * kWidth, covered = Packed ? length : at_.source_cols;
-    const float* z = at_.z;
-    Vec total = {};
-    clear_tail(sums, b.sum_plane, K ? kPoints : 1, b.sum_point);
-    for (int strip = 0; strip < b.strips; ++strip, z += kRows * pitch) {
-      const int rows = b.rows - strip * kRows;
-      float* to = sums + strip * b.strip_step;
-      for (int i = 0; i < covered; i += kLanes, to += b.vec_step) {
-        Vec y[kRows];
-        PYLENET_UNROLL for (int r = 0; r < kRows; ++r) {
-          y[r] = r == 0 || r < rows ? load(z + r * pitch + i, left(length - i)) : Vec{};
-        }
-        if constexpr (K > 0) {
-          Vec v[kPoints];
-          winograd::evaluate(y, v);
-          PYLENET_UNROLL for (int p = 0; p < kPoints; ++p) store(to + p * b.sum_point, v[p]);
-          total += v[winograd::kPointOne];
-        } else {
-          store(to, y[0]);
-          total += y[0];
+    for (int map = 0; map < z.maps.size(); ++map, sums += b.sum_plane) {
+      Vec total = {};
+      clear_tail(sums, b.sum_plane, K ? P : 1, b.sum_point);
+      for (int strip = 0; strip < b.strips; ++strip) {
+        const int rows = b.rows - strip * kRows;
+        const float* const from = z.data + map * z.plane + strip * kRows * z.pitch;
+        float* to = sums + strip * b.strip_step;
+        for (int i = 0; i < covered; i += kLanes, to += b.vec_step) {
+          Vec y[kRows], column = {};
+          PYLENET_UNROLL for (int r = 0; r < kRows; ++r) {
+            y[r] = r == 0 || r < rows ? load(from + r * z.pitch + i, left(length - i)) : Vec{};
+            column = r ? column + y[r] : y[r];
+          }
+          total += column;
+          if constexpr (K > 0) {
+            Vec v[P];
+            Transform::evaluate(y, v);
+            PYLENET_UNROLL for (int p = 0; p < P; ++p) store(to + p * b.sum_point, v[p]);
+          } else {
+            store(to, y[0]);
+          }
         }
       }
+      if (dbias) dbias[z.maps.begin + map] += sum_lanes(total);
     }
-    return sum_lanes(total);
   }
 
   const Pass& pass_;
@@ -312,34 +333,43 @@ bool needs_exact_zeros(const Pass& pass) {
   return true;
 }
 
+// In training, rounding decides which way a value near a kink, or near a tie, sends the gradient.
+int forward_points(const Stage& s, bool training) {
+  const bool kinks = s.activation == Activation::relu || s.activation == Activation::leaky_relu ||
+                     s.pool == Pool::max;
+  return winograd_points(s, !(training && kinks));
+}
+
 template <class F>
-void with_convolution(const Pass& pass, bool winograd, bool backward, F f) {
-  with_flag(pass.width > 1, [&](auto Packed) {
-    with_size<4>(winograd ? pass.stage.kernel.y / 2 + 1 : 1, [&](auto Half) {
-      constexpr int kHeight = Half == 1 ? 0 : 2 * Half - 1;
-      Convolution<decltype(Packed)::value, kHeight> convolution(pass, backward);
-      f(convolution);
+void with_convolution(const Pass& pass, int points, bool backward, F f) {
+  with_flag(pass.width > 1, [&](auto packed) {
+    constexpr bool kPacked = decltype(packed)::value;
+    if (!points) return f(Convolution<kPacked, 0, 0>(pass, backward));
+    with_size<3>(pass.stage.kernel.y / 2, [&](auto half) {
+      constexpr int kHeight = 2 * decltype(half)::value + 1;
+      points == 8 ? f(Convolution<kPacked, kHeight, 8>(pass, backward))
+                  : f(Convolution<kPacked, kHeight, 10>(pass, backward));
     });
   });
 }
 
 void conv_forward(const Pass& pass, float* out) {
-  with_convolution(pass, suits_winograd(pass.stage) && !needs_exact_zeros(pass), false,
-                   [&](auto& convolution) { convolution.forward(out); });
+  const int points = needs_exact_zeros(pass) ? 0 : forward_points(pass.stage, pass.slopes);
+  with_convolution(pass, points, false, [&](const auto& convolution) { convolution.forward(out); });
 }
 
 void conv_backward(const Pass& pass, const float* dout, float* din, const Traces& traces) {
-  with_convolution(pass, suits_winograd(pass.stage), true,
-                   [&](auto& convolution) { convolution.backward(dout, din, traces); });
+  with_convolution(pass, winograd_points(pass.stage, true), true,
+                   [&](const auto& convolution) { convolution.backward(dout, din, traces); });
 }
 
 Index conv_scratch(const Stage& s, int width, bool training) {
-  const auto floats = [&](bool winograd, bool backward) {
-    return ConvLayout(s, width, winograd, backward, nullptr).floats;
+  const auto floats = [&](int points, bool backward) {
+    return ConvLayout(s, width, points, backward, nullptr).floats;
   };
-  const bool winograd = suits_winograd(s);
-  if (!training) return floats(winograd, false);
-  return greater(floats(winograd, true), greater(floats(winograd, false), floats(false, false)));
+  const Index forward = floats(forward_points(s, training), false);
+  if (!training) return forward;
+  return greater(floats(winograd_points(s, true), true), greater(forward, floats(0, false)));
 }
 
 }  // namespace

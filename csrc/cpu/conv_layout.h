@@ -1,26 +1,28 @@
 // How a convolution cuts its work into bands, and where each band's buffers lie in scratch memory.
 //
-// A strip is the output rows that one transform yields: 9 - K for a Winograd kernel K rows high,
-// and one for a direct kernel. A band is a few strips, side by side in one long row, so that the
-// products see a plain matrix whatever the image's size:
+// A strip is the output rows that one transform yields: P + 1 - K for P Winograd points and a
+// kernel K rows high, and one for a direct kernel. A band is a few strips, side by side in one long
+// row, so that the products see a plain matrix whatever the image's size:
 //
 //   packed group   [column][strip][image]     every vector is full
-//   single image   [strip][column]            strips are as wide as the input; the surplus is
-//   ignored
+//   single image   [strip][column]            strips are as wide as the input, with a surplus
 //
 // Each point (a Winograd point, or a direct kernel's row) is then a one-row convolution:
 //   sums[point][map][:] = sum over taps of weights[point][tap][map] * inputs[point][taps[tap] + :]
 #pragma once
 
 #include "cpu/vec.h"
-#include "cpu/winograd.h"
 
 namespace pylenet::cpu {
 namespace {
 
-bool suits_winograd(const Stage& s) {
+// How many Winograd points to use, or 0 for none. Ten round twice as coarsely as eight, so they
+// must save a good share of the multiplications.
+int winograd_points(const Stage& s, bool allow_ten) {
   const int k = s.kernel.y;
-  return s.stride.y == 1 && (k == 3 || k == 5 || k == 7) && s.mid.rows > 1;
+  if (s.stride.y > 1 || (k != 3 && k != 5 && k != 7) || s.mid.rows == 1) return 0;
+  const auto products = [&](int points) { return points * ceil_div(s.mid.rows, points + 1 - k); };
+  return allow_ten && products(10) <= 0.85 * products(8) ? 10 : 8;
 }
 
 struct Band {
@@ -33,6 +35,8 @@ struct Band {
 };
 
 struct ConvLayout {
+  static constexpr int kCachedSums = 400;  // vectors
+
   const Stage& s;
   int width;
   bool winograd;
@@ -42,18 +46,19 @@ struct ConvLayout {
   int source_rows;  // of the padded input
   int source_cols;  // of the padded input, in one phase
   int tap_count;
-  int maps_at_once;  // the forward pass finishes this many maps while their sums are in cache
-  bool padded;       // whether the input is copied before use
-  Index z_pitch;
+  // The forward pass finishes this many maps and columns while their sums are in the L1 cache.
+  int maps_at_once, cols_at_once;
+  bool padded;  // whether the input is copied before use
+  Index z_pitch, z_plane;
 
   float *source, *weights, *weight_gradient, *inputs, *sums, *z;
   int* taps;
   Index floats = 0;
 
-  ConvLayout(const Stage& stage, int width, bool winograd, bool backward, float* scratch)
-      : s(stage), width(width), winograd(winograd) {
-    points = winograd ? winograd::kPoints : s.kernel.y;
-    strip_rows = winograd ? winograd::kPoints + 1 - s.kernel.y : 1;
+  ConvLayout(const Stage& stage, int width, int winograd_points, bool backward, float* scratch)
+      : s(stage), width(width), winograd(winograd_points > 0) {
+    points = winograd ? winograd_points : s.kernel.y;
+    strip_rows = points + 1 - s.kernel.y;
     strips = ceil_div(s.mid.rows, strip_rows);
     phases = lesser(s.stride.x, s.kernel.x);
     planes = s.in.maps * phases;
@@ -61,7 +66,6 @@ struct ConvLayout {
     source_cols = s.mid.cols + (s.kernel.x - 1) / s.stride.x;
     tap_count = s.kernel.x * s.in.maps;
     padded = s.padding.y > 0 || s.padding.x > 0 || s.stride.x > 1;
-    z_pitch = round_up(s.mid.cols * width, kLanes);
 
     // Weight gradients want long rows, to pay for the sum across lanes that ends each of them.
     const int wanted = (backward ? 24 : width > 1 ? 8 : 12) * kLanes;
@@ -70,6 +74,14 @@ struct ConvLayout {
     if (!winograd) band_strips = round_up(band_strips, 2);  // pooling needs rows in pairs
 
     maps_at_once = backward ? s.mid.maps : ceil_div(s.mid.maps, ceil_div(s.mid.maps, 8));
+    cols_at_once = s.mid.cols;
+    if (width > 1 && !backward) {
+      const int fit = kCachedSums / (maps_at_once * band_strips * (winograd ? points : 1));
+      cols_at_once =
+          lesser(s.mid.cols, greater(fit / 2 * 2, round_up(ceil_div(4, band_strips), 2)));
+    }
+    z_pitch = round_up(cols_at_once * width, kLanes);
+    z_plane = band_strips * strip_rows * z_pitch;
     const Band most = band(0);
     const auto take = [&](Index n) {
       float* const start = scratch ? scratch + floats : nullptr;
@@ -78,7 +90,7 @@ struct ConvLayout {
     };
     const Index transformed = Index(points) * s.pitch;
     taps = reinterpret_cast<int*>(take(tap_count));
-    z = take(band_strips * strip_rows * z_pitch);
+    z = take(z_plane * z_maps());
     inputs = take(points * most.in_point);
     sums = take(winograd ? points * most.sum_point : maps_at_once * most.sum_plane);
     weights = take(winograd ? transformed : 0);
@@ -86,6 +98,10 @@ struct ConvLayout {
     source = take(padded ? source_floats() * (backward ? 2 : 1) : 0);  // then its gradient
   }
 
+  // Activation takes so many maps in a call.
+  int z_maps() const {
+    return int(greater<Index>(lesser<Index>(kCachedSums * kLanes / 3 / z_plane, maps_at_once), 1));
+  }
   int source_length() const { return source_cols * width; }
   Index source_floats() const { return Index(planes) * source_rows * source_length(); }
 
@@ -100,7 +116,7 @@ struct ConvLayout {
       b.strip_step = kLanes;
       b.vec_step = b.strips * kLanes;
       b.in_plane = source_cols * b.vec_step;
-      b.sum_plane = s.mid.cols * b.vec_step;
+      b.sum_plane = cols_at_once * b.vec_step;
     } else {
       b.cols = ceil_div((b.strips - 1) * source_cols + s.mid.cols, kLanes);
       b.strip_step = source_cols;

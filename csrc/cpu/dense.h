@@ -30,36 +30,52 @@ void multiply(View a, View b, Block c, bool add) {
   }
 }
 
+// y += w x. Each quarter of the weights is one long stream, which the prefetcher follows best.
+void add_matrix_vector(const float* x, const View w, float* y) {
+  const int quarter = ceil_div(w.rows, 4), whole = w.cols / kLanes * kLanes;
+  for (int first = 0; first < quarter; ++first) {
+    const float* rows[4];
+    Vec sum[4] = {};
+    PYLENET_UNROLL for (int r = 0; r < 4; ++r) rows[r] =
+        w.row(lesser(first + r * quarter, w.rows - 1));
+    const auto step = [&](int i, int n) PYLENET_LAMBDA {
+      const Vec inputs = load(x + i, n);
+      PYLENET_UNROLL for (int r = 0; r < 4; ++r) sum[r] += inputs * load(rows[r] + i, n);
+    };
+    for (int i = 0; i < whole; i += kLanes) step(i, kLanes);
+    if (whole < w.cols) step(whole, w.cols % kLanes);
+    const Quad totals = sum_lanes(sum[0], sum[1], sum[2], sum[3]);
+    PYLENET_UNROLL for (int r = 0; r < 4; ++r) {
+      if (first + r * quarter < w.rows) y[first + r * quarter] += totals[r];
+    }
+  }
+}
+
 // Few images take dot products with the weights where they are. For many, it pays to transpose a
 // panel of the weights, and so be spared the sums across lanes.
 void dense_outputs(View x, View w, const float* biases, Block y) {
+  constexpr int kFew = 48, kDepth = 128, kOutputs = 64;
   for (int row = 0; row < y.rows; ++row) {
     biases ? copy(biases, y.row(row), y.cols) : clear(y.row(row), y.cols);
   }
-  if (x.rows < (x.cols < 256 ? 12 : 48)) {
-    int starts[48];
+  if (x.rows == 1) return add_matrix_vector(x.data, w, y.data);
+  if (x.rows < (x.cols < 256 ? kFew / 4 : kFew)) {
+    int starts[kFew];
     for (int row = 0; row < x.rows; ++row) starts[row] = int(row * x.pitch);
-    constexpr int kDepth = 1024;
-    for (int k = 0; k < x.cols; k += kDepth) {
-      const int depth = x.rows > 1 ? lesser(kDepth, x.cols - k) : x.cols;
-      dots({x.data + k, starts, x.rows, w.data + k, w.pitch, w.rows, depth / kLanes, y.data,
-            y.pitch, nullptr, depth % kLanes});
-      if (x.rows == 1) return;
-    }
-    return;
+    return for_each_run(x.cols, 8 * kDepth, [&](Run in) {
+      dots({x.data + in.begin, starts, x.rows, w.data + in.begin, w.pitch, w.rows,
+            in.size() / kLanes, y.data, y.pitch, nullptr, in.size() % kLanes});
+    });
   }
-  constexpr int kDepth = 128, kOutputs = 64;
   alignas(64) float panel[kDepth * kOutputs];
-  for (int first = 0; first < w.rows; first += kOutputs) {
-    const Run outputs = {first, lesser(first + kOutputs, w.rows)};
-    for (int k = 0; k < x.cols; k += kDepth) {
-      const Run inputs = {k, lesser(k + kDepth, x.cols)};
+  for_each_run(w.rows, kOutputs, [&](Run outputs) {
+    for_each_run(w.cols, kDepth, [&](Run inputs) {
       const Block transposed = {panel, kOutputs, inputs.size(), outputs.size()};
       transpose(w.window(outputs, inputs), transposed);
       multiply<Layout::by_row>(x.window({0, x.rows}, inputs), transposed,
                                y.window({0, y.rows}, outputs), true);
-    }
-  }
+    });
+  });
 }
 
 void dense_inputs(View dy, View w, Block dx) { multiply<Layout::by_row>(dy, w, dx, false); }

@@ -11,6 +11,12 @@ struct Run {
   PYLENET_INLINE int size() const { return end - begin; }
 };
 
+// Calls f on [0, length), `most` at a time.
+template <class F>
+PYLENET_INLINE void for_each_run(int length, int most, F f) {
+  for (int begin = 0; begin < length; begin += most) f(Run{begin, lesser(begin + most, length)});
+}
+
 template <class T>
 struct Window {
   T* data;

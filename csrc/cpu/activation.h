@@ -33,41 +33,35 @@ struct Slopes {
   }
 };
 
-// A window of the maps before activation. With pooling, it begins at an even row and column. Only a
-// packed group's may be narrower than the maps.
+// Some rows of some maps, before activation. With pooling, the first row is even.
 template <class T>
 struct Rows {
   T* data;
   Index pitch, plane;
-  Run maps, rows, cols;
+  Run maps, rows;
 };
 
-// The part of the stage's output that some Rows become.
+// The rows of the stage's output that some Rows become.
 template <bool Packed, bool Pooled>
 struct OutputRows {
   static constexpr int kSide = Pooled ? 2 : 1;  // inputs for each output, each way
   static constexpr int kWidth = Packed ? kLanes : 1;
-  int length, count;   // floats in a row of the window, and its rows in a map
-  int pitch, vectors;  // floats and vectors in a whole row
-  int map_rows, col;
-  Index first;
+  int length, count;  // floats in a row, and rows in each map
+  Index first, map_rows;
 
   template <class T>
   PYLENET_INLINE OutputRows(const Stage& s, const Rows<T>& z)
-      : length(z.cols.size() / kSide * kWidth),
+      : length(s.out.cols * kWidth),
         count(z.rows.size() / kSide),
-        pitch(s.out.cols * kWidth),
-        vectors(ceil_div(pitch, kLanes)),
-        map_rows(s.out.rows),
-        col(z.cols.begin / kSide),
-        first(Index(z.maps.begin) * map_rows + z.rows.begin / kSide) {}
+        first(Index(z.maps.begin) * s.out.rows + z.rows.begin / kSide),
+        map_rows(s.out.rows) {}
 
-  // Where a row of the window, and its slopes, begin.
-  PYLENET_INLINE Index start(Index map, int row) const {
-    return (first + map * map_rows + row) * pitch + col * kWidth;
+  // Where a row, and its slopes, begin.
+  PYLENET_INLINE Index start(int map, int row) const {
+    return (first + map * map_rows + row) * length;
   }
-  PYLENET_INLINE Index slope(Index map, int row) const {
-    return ((first + map * map_rows + row) * vectors + col) * kSide * kSide;
+  PYLENET_INLINE Index slope(int map, int row) const {
+    return (first + map * map_rows + row) * ceil_div(length, kLanes) * kSide * kSide;
   }
 
   // Floats left in a row, as far as a vector access has to know.
@@ -90,6 +84,7 @@ void activate_rows(const Pass& pass, const Rows<const float>& window, float* map
   const OutputRows<Packed, P != Pool::none> rows(pass.stage, z);
   const Slopes<Training ? saved_slopes(A, P) : Saved::nothing> slopes{pass.slopes};
   const Curve curve = pass.stage.curve;
+  constexpr bool kSigns = A == Activation::relu && P != Pool::max;  // are the slopes' bits
   for (int map = 0; map < z.maps.size(); ++map) {
     for (int row = 0; row < rows.count; ++row) {
       const float* const in = z.data + map * z.plane + row * rows.kSide * z.pitch;
@@ -97,9 +92,10 @@ void activate_rows(const Pass& pass, const Rows<const float>& window, float* map
       Index slope = rows.slope(map, row);
       for (int i = 0; i < rows.length; i += kLanes) {
         if constexpr (P == Pool::none) {
-          const Activated<Vec> a = activate<A>(load(in + i, rows.left(i)), curve);
+          const Vec x = load(in + i, rows.left(i));
+          const Activated<Vec> a = activate<A>(x, curve);
           store(out + i, a.value, rows.left(i));
-          slopes.save(slope++, a.slope);
+          slopes.save(slope++, kSigns ? x : a.slope);
         } else {
           Vec block[4];
           PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
@@ -107,21 +103,22 @@ void activate_rows(const Pass& pass, const Rows<const float>& window, float* map
                 load(in + q / 2 * z.pitch + 2 * i + q % 2 * kLanes, rows.left_of_input(i, q % 2));
           }
           if constexpr (!Packed) unzip(block[0], block[1]), unzip(block[2], block[3]);
+          const Vec x[4] = {block[0], block[1], block[2], block[3]};
           store(out + i, activate_and_pool<A, P>(block, curve), rows.left(i));
-          PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes.save(slope++, block[q]);
+          PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes.save(slope++, kSigns ? x[q] : block[q]);
         }
       }
     }
   }
 }
 
-// The window is as wide as the maps.
 template <bool Packed, bool Pooled, Saved S>
 void deactivate_rows(const Pass& pass, const float* maps, const Rows<float>& window) {
   const Stage& s = pass.stage;
   const Rows<float> dz = window;
   const OutputRows<Packed, Pooled> rows(s, dz);
   const Slopes<S> slopes{pass.slopes};
+  const int cols = s.mid.cols;
   const float share = s.pool != Pool::average ? 1.0f : pass.squared ? 0.0625f : 0.25f;
   for (int map = 0; map < dz.maps.size(); ++map) {
     float* out = dz.data + map * dz.plane;
@@ -145,11 +142,11 @@ void deactivate_rows(const Pass& pass, const float* maps, const Rows<float>& win
         }
       }
       // Pooling ignores an odd last column or row.
-      if (Pooled && dz.cols.end % 2) {
+      if (Pooled && cols % 2) {
         for (int y = 0; y < 2; ++y) store(out + y * dz.pitch + 2 * rows.length, Vec{}, rows.kWidth);
       }
     }
-    if (Pooled && dz.rows.size() % 2) clear(out, dz.cols.end * rows.kWidth);
+    if (Pooled && dz.rows.size() % 2) clear(out, cols * rows.kWidth);
   }
 }
 
@@ -187,7 +184,7 @@ template <class T>
 Rows<T> whole_maps(const Pass& pass, T* z) {
   const Shape mid = pass.stage.mid;
   const Index pitch = Index(mid.cols) * pass.width;
-  return {z, pitch, mid.rows * pitch, {0, mid.maps}, {0, mid.rows}, {0, mid.cols}};
+  return {z, pitch, mid.rows * pitch, {0, mid.maps}, {0, mid.rows}};
 }
 
 void activate_maps(const Pass& pass, const float* z, float* out) {

@@ -23,23 +23,19 @@ class Convolution {
 
   void forward(float* out) const {
     const Activate activate = choose_activate(pass_);
-    const int z_maps = at_.z_maps();
     transform_weights();
     at_.for_each_band([&](const Band& b) {
       transform_inputs(b);
-      for_each_run(s_.mid.cols, at_.cols_at_once, [&](Run cols) {
-        const float* const inputs = at_.inputs + cols.begin * b.vec_step;
-        for_each_run(s_.mid.maps, at_.maps_at_once, [&](Run maps) {
-          product<Layout::by_depth, Taps::b>(
-              {weights_ + maps.begin, s_.mid.maps, inputs, 0, at_.sums, b.sum_plane, maps.size(),
-               Packed ? cols.size() * b.strips : b.cols, at_.tap_count, false, at_.taps,
-               pass_.lookahead, at_.points, s_.pitch, b.in_point, b.sum_point});
-          for_each_run(maps.size(), z_maps, [&](Run few) {
-            const Rows<float> z = rows(b, {maps.begin + few.begin, maps.begin + few.end}, cols);
-            sums_to_rows(b, at_.sums + few.begin * b.sum_plane, z);
-            if (s_.unit_biases) add_unit_biases(z);
-            activate(pass_, {z.data, z.pitch, z.plane, z.maps, z.rows, z.cols}, out);
-          });
+      for_each_run(s_.mid.maps, at_.maps_at_once, [&](Run maps) {
+        product<Layout::by_depth, Taps::b>({weights_ + maps.begin, s_.mid.maps, at_.inputs, 0,
+                                            at_.sums, b.sum_plane, maps.size(), b.cols,
+                                            at_.tap_count, false, at_.taps, pass_.lookahead,
+                                            at_.points, s_.pitch, b.in_point, b.sum_point});
+        for_each_run(maps.size(), at_.z_maps, [&](Run few) {
+          const Rows<float> z = rows(b, {maps.begin + few.begin, maps.begin + few.end});
+          sums_to_rows(b, at_.sums + few.begin * b.sum_plane, z);
+          if (s_.unit_biases) add_unit_biases(z);
+          activate(pass_, {z.data, z.pitch, z.plane, z.maps, z.rows}, out);
         });
       });
     });
@@ -48,15 +44,14 @@ class Convolution {
   void backward(const float* dout, float* din, const Traces& traces) const {
     const Deactivate deactivate = choose_deactivate(pass_);
     float* const dsource = at_.padded ? at_.source + at_.source_floats() : din;
-    const int z_maps = at_.z_maps();
     float* const dbias = traces.partial + (s_.biases - s_.weights);
     float* const dweights = K ? at_.weight_gradient : traces.partial;
     if (!traces.add) clear(traces.partial, s_.parameters());
     if (K) clear(dweights, Index(P) * s_.pitch);
     if (din) transform_weights(), clear(dsource, at_.source_floats());
     at_.for_each_band([&](const Band& b) {
-      for_each_run(s_.mid.maps, z_maps, [&](Run maps) {
-        const Rows<float> dz = rows(b, maps, {0, s_.mid.cols});
+      for_each_run(s_.mid.maps, at_.z_maps, [&](Run maps) {
+        const Rows<float> dz = rows(b, maps);
         deactivate(pass_, dout, dz);
         rows_to_sums(b, dz, at_.sums + maps.begin * b.sum_plane, s_.unit_biases ? nullptr : dbias);
         if (s_.unit_biases) add_unit_gradients(dz, dbias);
@@ -86,8 +81,8 @@ class Convolution {
 
   static PYLENET_INLINE int left(int floats) { return Packed ? kLanes : floats; }
 
-  Rows<float> rows(const Band& b, Run maps, Run cols) const {
-    return {at_.z, at_.z_pitch, at_.z_plane, maps, {b.row, b.row + b.rows}, cols};
+  Rows<float> rows(const Band& b, Run maps) const {
+    return {at_.z, at_.z_pitch, at_.z_plane, maps, {b.row, b.row + b.rows}};
   }
 
   // Calls f(place in `z`, first unit, units left in the row) for each vector.
@@ -96,9 +91,9 @@ class Convolution {
     for (int map = 0; map < z.maps.size(); ++map) {
       for (int y = 0; y < z.rows.size(); ++y) {
         const Index row = Index(z.maps.begin + map) * s_.mid.rows + z.rows.begin + y;
-        for (int x = 0; x < z.cols.size(); x += kLanes / kWidth) {
-          f(z.data + map * z.plane + y * z.pitch + x * kWidth, row * s_.mid.cols + z.cols.begin + x,
-            Packed ? 1 : z.cols.size() - x);
+        for (int x = 0; x < s_.mid.cols; x += kLanes / kWidth) {
+          f(z.data + map * z.plane + y * z.pitch + x * kWidth, row * s_.mid.cols + x,
+            Packed ? 1 : s_.mid.cols - x);
         }
       }
     }
@@ -263,7 +258,7 @@ class Convolution {
   // Turns sums into rows, and adds the maps' biases.
   void sums_to_rows(const Band b, const float* sums, const Rows<float> z) const {
     const float* const biases = pass_.params + s_.biases + z.maps.begin;
-    const int length = z.cols.size() * kWidth;
+    const int length = s_.mid.cols * kWidth;
     for (int map = 0; map < z.maps.size(); ++map) {
       const Vec bias = splat<Vec>(s_.unit_biases ? 0.0f : biases[map]);
       for (int strip = 0; strip < b.strips; ++strip) {

@@ -35,8 +35,6 @@ struct Band {
 };
 
 struct ConvLayout {
-  static constexpr int kCachedSums = 400;  // vectors
-
   const Stage& s;
   int width;
   bool winograd;
@@ -46,9 +44,9 @@ struct ConvLayout {
   int source_rows;  // of the padded input
   int source_cols;  // of the padded input, in one phase
   int tap_count;
-  // The forward pass finishes this many maps and columns while their sums are in the L1 cache.
-  int maps_at_once, cols_at_once;
-  bool padded;  // whether the input is copied before use
+  int maps_at_once;  // the forward pass finishes this many maps while their sums are in cache
+  int z_maps;        // and activation takes this many in a call
+  bool padded;       // whether the input is copied before use
   Index z_pitch, z_plane;
 
   float *source, *weights, *weight_gradient, *inputs, *sums, *z;
@@ -74,14 +72,9 @@ struct ConvLayout {
     if (!winograd) band_strips = round_up(band_strips, 2);  // pooling needs rows in pairs
 
     maps_at_once = backward ? s.mid.maps : ceil_div(s.mid.maps, ceil_div(s.mid.maps, 8));
-    cols_at_once = s.mid.cols;
-    if (width > 1 && !backward) {
-      const int fit = kCachedSums / (maps_at_once * band_strips * (winograd ? points : 1));
-      cols_at_once =
-          lesser(s.mid.cols, greater(fit / 2 * 2, round_up(ceil_div(4, band_strips), 2)));
-    }
-    z_pitch = round_up(cols_at_once * width, kLanes);
+    z_pitch = round_up(s.mid.cols * width, kLanes);
     z_plane = band_strips * strip_rows * z_pitch;
+    z_maps = int(greater<Index>(lesser<Index>(128 * kLanes / z_plane, maps_at_once), 1));
     const Band most = band(0);
     const auto take = [&](Index n) {
       float* const start = scratch ? scratch + floats : nullptr;
@@ -90,7 +83,7 @@ struct ConvLayout {
     };
     const Index transformed = Index(points) * s.pitch;
     taps = reinterpret_cast<int*>(take(tap_count));
-    z = take(z_plane * z_maps());
+    z = take(z_plane * z_maps);
     inputs = take(points * most.in_point);
     sums = take(winograd ? points * most.sum_point : maps_at_once * most.sum_plane);
     weights = take(winograd ? transformed : 0);
@@ -98,10 +91,6 @@ struct ConvLayout {
     source = take(padded ? source_floats() * (backward ? 2 : 1) : 0);  // then its gradient
   }
 
-  // Activation takes so many maps in a call.
-  int z_maps() const {
-    return int(greater<Index>(lesser<Index>(kCachedSums * kLanes / 3 / z_plane, maps_at_once), 1));
-  }
   int source_length() const { return source_cols * width; }
   Index source_floats() const { return Index(planes) * source_rows * source_length(); }
 
@@ -116,7 +105,7 @@ struct ConvLayout {
       b.strip_step = kLanes;
       b.vec_step = b.strips * kLanes;
       b.in_plane = source_cols * b.vec_step;
-      b.sum_plane = cols_at_once * b.vec_step;
+      b.sum_plane = s.mid.cols * b.vec_step;
     } else {
       b.cols = ceil_div((b.strips - 1) * source_cols + s.mid.cols, kLanes);
       b.strip_step = source_cols;

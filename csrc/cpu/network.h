@@ -134,7 +134,7 @@ class Network {
   int wide_after(int segment) const { return segments[segment + 1].first; }
 
  private:
-  static constexpr Index kMostPackedValues = 1 << 18;
+  static constexpr Index kMostPackedValues = 1 << 19;
 
   static Stage passing_on(Shape shape) {
     Stage s = {};

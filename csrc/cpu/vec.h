@@ -245,6 +245,27 @@ PYLENET_INLINE void with_flag(bool flag, F f) {
 }  // namespace
 }  // namespace pylenet::cpu
 
+// GCC would make a comparison and a blend of these when one side is a constant.
+#if PYLENET_AVX512 || PYLENET_AVX2
+template <>
+PYLENET_INLINE pylenet::cpu::Vec pylenet::lesser(cpu::Vec a, cpu::Vec b) {
+#if PYLENET_AVX512
+  return _mm512_maskz_min_ps(0xffff, a, b);
+#else
+  return _mm256_min_ps(a, b);
+#endif
+}
+
+template <>
+PYLENET_INLINE pylenet::cpu::Vec pylenet::greater(cpu::Vec a, cpu::Vec b) {
+#if PYLENET_AVX512
+  return _mm512_maskz_max_ps(0xffff, a, b);
+#else
+  return _mm256_max_ps(a, b);
+#endif
+}
+#endif
+
 template <>
 struct pylenet::Math<pylenet::cpu::Vec> {
   using Vec = cpu::Vec;

@@ -38,7 +38,7 @@ find_package(pybind11 CONFIG REQUIRED)
 
 pybind11_add_module(_core NO_EXTRAS
   csrc/bindings/cpu.cpp csrc/cpu/dispatch.cpp csrc/cpu/engine.cpp csrc/cpu/team.cpp
-  csrc/bindings/graph.cpp csrc/graph/graph.cpp)
+  csrc/bindings/ops.cpp csrc/cpu/ops.cpp csrc/bindings/graph.cpp csrc/graph/graph.cpp)
 target_link_libraries(_core PRIVATE Threads::Threads)
 set_source_files_properties(csrc/bindings/cpu.cpp PROPERTIES COMPILE_DEFINITIONS
   "PYLENET_SOURCE_HASH=\"${source_hash}\";PYLENET_VERSION=\"${SKBUILD_PROJECT_VERSION}\";\

@@ -125,11 +125,6 @@ class Backend:
         """Trains for about `seconds`. `progress` holds images done, summed loss and hits."""
         core.train(plan.native, epoch, seconds, progress, None)
 
-    def update(
-        self, rule: Rule, rates: Array, gradient: Array, params: Array, state: Array
-    ) -> None:
-        core.update(rule, rates, gradient, params, state)
-
 
 CPU = Backend()
 

@@ -1,12 +1,13 @@
 """The CPU back end (csrc/bindings/cpu.cpp). It trusts its callers to have checked every size."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ._backend import Epoch, Images
+from ._jobs import Job
 from ._plan import Stage
 from ._types import Array, Shape
 from .losses import Scoring
-from .optim import Rule
 
 source_hash: str
 version: str
@@ -17,7 +18,13 @@ class Stages:
     def __init__(self, stages: Iterable[Stage], /) -> None: ...
 
 def forward(
-    stages: Stages, params: Array, images: Images, seed: int | None, out: Array, profile: Array | None, /
+    stages: Stages,
+    params: Array,
+    images: Images,
+    seed: int | None,
+    out: Array,
+    profile: Array | None,
+    /,
 ) -> None: ...
 def predict_small(
     stages: Stages, params: Array, x: object, shape: Shape, scale: float, offset: float, /
@@ -36,8 +43,11 @@ def backward(
 def score(
     loss: Scoring, logits: Array, labels: Array, weight: float, dlogits: Array, /
 ) -> tuple[float, float]: ...
-def train(stages: Stages, epoch: Epoch, seconds: float, progress: Array, profile: Array | None, /) -> None: ...
-def update(rule: Rule, rates: Array, gradient: Array, params: Array, state: Array, /) -> None: ...
+def train(
+    stages: Stages, epoch: Epoch, seconds: float, progress: Array, profile: Array | None, /
+) -> None: ...
+def run_known(operation: object, options: tuple[Any, ...], /, *arguments: Any) -> Any: ...
+def run_new(job: Job, remember: bool, /, *call: Any) -> Any: ...
 def extent(pixels: Array, /) -> tuple[float, float]: ...
 def shuffle(order: Array, seed: int, step: int, /) -> None: ...
 def compose(a: Array, a_ends: Array, b: Array, b_ends: Array, /) -> tuple[Array, Array, Array]: ...

@@ -144,6 +144,14 @@ class Plan:
             for name, view in stage.views(flat, shapes).items()
         }
 
+    def arrays(self, flat: Array) -> list[Array]:
+        """Those views in order, and then one of an RBF layer's centres."""
+        arrays = [*self.views(flat).values()]
+        if self.centres is not None:
+            rows = flat[self.stages[-1].weights :].reshape(len(self.centres), -1)
+            arrays.append(rows[:, : self.centres.shape[1]])
+        return arrays
+
     @functools.cached_property
     def wiring(self) -> dict[str, Array]:
         """For the weights that have a connection table: which kernels are present, (O, C, 1, 1)."""
@@ -164,8 +172,7 @@ class Plan:
         """A flat array that holds an RBF layer's centres, and zeros."""
         flat = np.zeros(self.size, np.float32)
         if self.centres is not None:
-            rows = flat[self.stages[-1].weights :].reshape(len(self.centres), -1)
-            rows[:, : self.centres.shape[1]] = self.centres
+            self.arrays(flat)[-1][...] = self.centres
         return flat
 
     def _add(self, op: Op, layer: int, before: Shape, after: Shape) -> Stage:

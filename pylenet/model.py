@@ -335,7 +335,9 @@ class Sequential:
 
         Without `batch_size`, a prediction takes all the images and training follows the recipe.
         """
-        return profile(self, x, y, None if batch_size is None else whole("batch_size", batch_size, 1))
+        return profile(
+            self, x, y, None if batch_size is None else whole("batch_size", batch_size, 1)
+        )
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, with PyTorch's keys and shapes."""

@@ -7,7 +7,7 @@ optimiser can serve many models. Weight decay applies to biases too.
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,14 +52,17 @@ class Rule(NamedTuple):
 
     def rates(self, rate: Array, first_step: int) -> Array:
         """A row of `Rates` (csrc/common/plan.h) for each step, counted from zero."""
-        table = np.ones((len(rate), 3), np.float32)
+        table = np.empty((len(rate), 3), np.float32)
         table[:, 0] = rate
-        if self.kind in (Kind.ADAM, Kind.ADAMW):
-            t = np.arange(len(rate)) + (first_step + 1.0)
-            with np.errstate(under="ignore"):
-                table[:, 1] = 1 / (1 - self.beta1**t)
-                table[:, 2] = 1 / np.sqrt(1 - self.beta2**t)
+        with np.errstate(under="ignore"):
+            table[:, 1], table[:, 2] = self.corrections(np.arange(len(rate)) + (first_step + 1.0))
         return table
+
+    def corrections(self, t: Any) -> tuple[Any, Any]:
+        """Adam's, for its averages' bias at step t, counted from one."""
+        if self.kind not in (Kind.ADAM, Kind.ADAMW):
+            return 1.0, 1.0
+        return 1 / (1 - self.beta1**t), 1 / (1 - self.beta2**t) ** 0.5
 
 
 class Optimizer(Setting):

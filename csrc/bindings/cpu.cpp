@@ -1,34 +1,22 @@
 // pylenet._core: the CPU back end as a private Python module. Python checks sizes and allocates.
-#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
+#include <array>
 #include <optional>
 #include <string>
 
-#include "bindings/convert.h"
+#include "bindings/host.h"
 #include "common/random.h"
 #include "cpu/engine.h"
+#include "cpu/ops.h"
 #include "cpu/team.h"
 
 namespace pylenet::bindings {
 
 void define_graphs(py::module_&);  // in graph.cpp
+void define_ops(py::module_&);     // in ops.cpp
 
 namespace {
-
-struct Host {
-  static Index item_size(py::handle array) { return array.cast<py::array>().itemsize(); }
-
-  // Refuses to convert: a converted copy would swallow what is written to it.
-  template <class T>
-  static T* data(py::handle array) {
-    if (array.is_none()) return nullptr;
-    if (!py::array_t<T, py::array::c_style>::check_(array)) {
-      throw py::type_error("expected a contiguous array of the kernel's own type");
-    }
-    return static_cast<T*>(const_cast<void*>(py::reinterpret_borrow<py::array>(array).data()));
-  }
-};
 
 float* floats(py::handle array) { return Host::data<float>(array); }
 
@@ -36,27 +24,30 @@ float* floats(py::handle array) { return Host::data<float>(array); }
 // Returns (outputs, lowest pixel, highest pixel), or None unless `x` can be used just as it is.
 py::object predict_small(const Stages& stages, py::handle params, py::handle x, py::tuple shape,
                          double scale, float offset) {
-  const bool bytes = py::array_t<uint8_t, py::array::c_style>::check_(x);
-  if (!bytes && !py::array_t<float, py::array::c_style>::check_(x)) return py::none();
-  const auto pixels = py::reinterpret_borrow<py::array>(x);
+  const bool bytes = is_plain<uint8_t>(x);
+  if (!bytes && !is_plain<float>(x)) return py::none();
   const Plan plan = stages.plan();
-  const Index size = pixels.size(), axes = pixels.ndim() - 1, left_out = Index(shape.size()) - axes;
-  if (axes < 1 || left_out < 0 || size != pixels.shape(0) * plan.inputs()) return py::none();
+  const auto given = shape_of(x);
+  const Index axes = Index(given.size()) - 1, left_out = Index(shape.size()) - axes;
+  if (axes < 1 || left_out < 0) return py::none();
+  Index each = 1;
   for (Index i = 0; i < axes; ++i) {
-    if (pixels.shape(i + 1) != shape[i + left_out].cast<Index>()) return py::none();
+    if (given[i + 1] != PyLong_AsSsize_t(PyTuple_GET_ITEM(shape.ptr(), i + left_out)))
+      return py::none();
+    each *= given[i + 1];
   }
-  const bool aligned = reinterpret_cast<uintptr_t>(pixels.data()) % pixels.itemsize() == 0;
-  if (!aligned || !size || pixels.shape(0) * plan.image_cost() > 1e8) return py::none();
+  const Index count = given[0];
+  if (each != plan.inputs() || !count || count * plan.image_cost() > 1e8) return py::none();
 
-  const Images images{pixels.data(), bytes, bytes ? float(scale / 255) : float(scale), offset,
-                      int(pixels.shape(0))};
-  py::array_t<float> out({Index(images.count), Index(plan.outputs())});
+  const Images images{data_of<void>(x), bytes, bytes ? float(scale / 255) : float(scale), offset,
+                      int(count)};
+  const py::object out = new_floats(std::array{count, Index(plan.outputs())});
   const cpu::Extent extent = released(
       [&](const float* weights, float* rows) {
         cpu::forward(plan, weights, images, nullptr, rows);
-        return cpu::extent(images, size);
+        return cpu::extent(images, count * each);
       },
-      floats(params), out.mutable_data());
+      floats(params), data_of<float>(out));
   return py::make_tuple(out, extent.low, extent.high);
 }
 
@@ -77,9 +68,10 @@ void define_engine(py::module_& m) {
   });
   m.def("score",
         [](py::handle loss, py::array logits, py::handle labels, float weight, py::handle dlogits) {
+          const int rows = int(logits.shape(0)), classes = int(logits.shape(1));
           const cpu::Totals totals =
-              released(cpu::score, to_loss(loss), floats(logits), int(logits.shape(0)),
-                       int(logits.shape(1)), Host::data<int>(labels), weight, floats(dlogits));
+              released(cpu::score, to_loss(loss), cpu::View{floats(logits), classes, rows, classes},
+                       Host::data<int>(labels), weight, floats(dlogits));
           return std::pair(totals.loss, totals.correct);
         });
   m.def("train", [](const Stages& stages, py::handle epoch, double seconds, py::handle progress,
@@ -87,11 +79,6 @@ void define_engine(py::module_& m) {
     released(cpu::train, stages.plan(), to_epoch<Host>(epoch), seconds,
              *reinterpret_cast<Progress*>(Host::data<double>(progress)),
              Host::data<double>(profile));
-  });
-  m.def("update", [](py::handle rule, py::handle rates, py::handle gradient, py::array params,
-                     py::handle state) {
-    released(cpu::update, to_optimizer(rule), *reinterpret_cast<Rates*>(floats(rates)),
-             floats(gradient), floats(params), floats(state), params.size());
   });
   m.def("extent", [](py::array pixels) {
     const bool bytes = pixels.itemsize() == 1;
@@ -133,5 +120,6 @@ void define_runtime(py::module_& m) {
 PYBIND11_MODULE(_core, m) {
   pylenet::bindings::define_engine(m);
   pylenet::bindings::define_graphs(m);
+  pylenet::bindings::define_ops(m);
   pylenet::bindings::define_runtime(m);
 }

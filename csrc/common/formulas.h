@@ -218,8 +218,9 @@ PYLENET_INLINE Scored<T> score(const Loss& loss, const T* logits, int classes, T
     }
     total += part, expected += expected_part;
   }
+  const T share = 1.0f / total;
   for (int i = 0; i < classes; ++i) {
-    gradient[i] = (gradient[i] / total - (label == float(i) ? own : other)) * weight;
+    gradient[i] = (gradient[i] * share - (label == float(i) ? own : other)) * weight;
   }
   return {Math<T>::log(total) - expected, correct};
 }

@@ -1,4 +1,4 @@
-// The back end's entry points, each a loop over groups (group.h) or rounds (round.h).
+// The back end's entry points, each a loop over rounds of images (relay.h, round.h).
 #include "cpu/engine.h"
 
 #include <cmath>
@@ -12,16 +12,6 @@
 
 namespace pylenet::cpu {
 namespace {
-
-// Calls f(begin, end) on pieces of [0, count), in parallel if there are several, and returns the
-// results.
-template <class F>
-auto map_pieces(Index count, Index piece, F f) {
-  std::vector<decltype(f(count, count))> results(ceil_div(count, piece));
-  for_each_task(int(results.size()), true,
-                [&](int i) { results[i] = f(i * piece, lesser(count, (i + 1) * piece)); });
-  return results;
-}
 
 template <class T>
 Window<T> rows_from(T* all, int first, int rows, int cols) {
@@ -64,26 +54,6 @@ void backward(const Plan& plan, const float* params, const Images& images, Noise
   }
 }
 
-Totals score(const Loss& loss, const float* logits, int rows, int classes, const int* labels,
-             float weight, float* dlogits) {
-  const Kernels& k = kernels();
-  const Images all{logits, false, 1, 0, rows};
-  const auto pieces = map_pieces(rows, 1024, [&](Index begin, Index end) {
-    float* const group = thread_memory(Index(classes) * k.lanes);
-    Totals sum = {};
-    for (Index first = begin; first < end; first += k.lanes) {
-      const int count = int(lesser<Index>(k.lanes, end - first));
-      k.gather(all, classes, classes, counting_from(int(first)).data(), count, k.lanes, group);
-      sum += k.score(loss, group, classes, labels + first, count, k.lanes, weight, group);
-      k.scatter(group, classes, count, k.lanes, dlogits + first * classes, classes);
-    }
-    return sum;
-  });
-  Totals sum = {};
-  for (const Totals& piece : pieces) sum += piece;
-  return sum;
-}
-
 void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progress,
            double* profile) {
   const Stopwatch stopwatch;
@@ -121,37 +91,12 @@ void train(const Plan& plan, const Epoch& epoch, double seconds, Progress& progr
   }
 }
 
-void update(const Optimizer& optimizer, const Rates& rates, const float* gradient, float* params,
-            float* state, Index count) {
-  const Kernels& k = kernels();
-  map_pieces(count, 1 << 15, [&](Index begin, Index end) {
-    const Block piece = {const_cast<float*>(gradient) + begin, 0, 1, int(end - begin)};
-    k.update(optimizer, rates, {piece, nullptr, nullptr, params + begin, state + begin, 0, count});
-    return 0;
-  });
-}
-
-Extent extent(const Images& images, Index count) {
-  const Kernels& k = kernels();
-  constexpr Index kPiece = 1 << 17;
-  if (count <= kPiece) return k.extent(images, 0, count);
-  const auto pieces = map_pieces(
-      count, kPiece, [&](Index begin, Index end) { return k.extent(images, begin, end); });
-  Extent all = pieces[0];
-  for (const Extent& piece : pieces) {
-    if (std::isnan(piece.low)) return piece;
-    all = {lesser(all.low, piece.low), greater(all.high, piece.high)};
-  }
-  return all;
-}
-
 double fma_peak(double seconds) {
   const Kernels& k = kernels();
   const Stopwatch stopwatch;
-  const auto operations = map_pieces(thread_count(), 1, [&](Index, Index) {
-    double sum = 0;
-    while (stopwatch.seconds() < seconds) sum += k.burn(20000);
-    return sum;
+  std::vector<double> operations(thread_count());
+  for_each_task(int(operations.size()), true, [&](int i) {
+    while (stopwatch.seconds() < seconds) operations[i] += k.burn(20000);
   });
   return std::accumulate(operations.begin(), operations.end(), 0.0) / stopwatch.seconds() / 1e9;
 }

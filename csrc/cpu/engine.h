@@ -15,18 +15,8 @@ void forward(const Plan&, const float* params, const Images&, const Noise*, floa
 void backward(const Plan&, const float* params, const Images&, Noise, const float* dout,
               float* gradient, float* din, const float* squared_params);
 
-// Sums the loss over rows of logits, and writes its gradient times `weight` to `dlogits`.
-Totals score(const Loss&, const float* logits, int rows, int classes, const int* labels,
-             float weight, float* dlogits);
-
 // Trains until the epoch ends, the time is up or the loss is not finite.
 void train(const Plan&, const Epoch&, double seconds, Progress&, double* profile);
-
-void update(const Optimizer&, const Rates&, const float* gradient, float* params, float* state,
-            Index count);
-
-// The range of the first `count` pixels, before scaling.
-Extent extent(const Images&, Index count);
 
 // GFLOP/s of bare multiply-adds on all the threads.
 double fma_peak(double seconds);

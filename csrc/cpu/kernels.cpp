@@ -6,9 +6,10 @@
 #include "cpu/activation.h"
 #include "cpu/conv.h"
 #include "cpu/dense.h"
-#include "cpu/dropout.h"
+#include "cpu/elementwise.h"
 #include "cpu/gather.h"
 #include "cpu/learn.h"
+#include "cpu/pool.h"
 #include "cpu/rbf.h"
 #include "cpu/subsample.h"
 #include "cpu/warp.h"
@@ -41,7 +42,7 @@ void forward(const Pass& pass, float* out) {
     case Op::max_pool:
       return pool_forward(pass, out);
     case Op::rbf:
-      return rbf_forward(pass, out);
+      return (pass.width > 1 ? rbf_forward<true> : rbf_forward<false>)(pass, out);
   }
 }
 
@@ -61,7 +62,7 @@ void backward(const Pass& pass, const float* dout, float* din, const Traces& tra
     case Op::max_pool:
       return pool_backward(pass, dout, din);
     case Op::rbf:
-      return rbf_backward(pass, dout, din);
+      return (pass.width > 1 ? rbf_backward<true> : rbf_backward<false>)(pass, dout, din);
   }
 }
 
@@ -94,6 +95,9 @@ extern const Kernels PYLENET_ISA = {
     .forward = forward,
     .backward = backward,
     .score = score_group,
+    .elementwise = elementwise,
+    .pool = pool_maps,
+    .unpool = unpool_maps,
     .dense_outputs = dense_outputs,
     .dense_inputs = dense_inputs,
     .dense_gradient = dense_gradient,

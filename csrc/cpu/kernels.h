@@ -49,7 +49,7 @@ struct Needs {
 
 // Rows of parameters, `pitch` floats apart, and what updates them.
 struct Update {
-  Block gradient;
+  View gradient;
   const float* factors;  // if not null, each row of the gradient is multiplied by its own
   const float* mask;     // may be null
   float *params, *state;
@@ -66,6 +66,11 @@ struct Extent {
   float low, high;  // both NaN if any value is NaN or infinite
 };
 
+// Room for the source image, and for reading a row and a vector past its end.
+PYLENET_INLINE Index warp_spare(const Warp& w) {
+  return Index(w.source.size()) + w.source.cols + 2 * kMaxLanes;
+}
+
 struct Kernels {
   const char* name;
   int lanes;
@@ -75,7 +80,7 @@ struct Kernels {
                  float* group);
   // Writes a group's first `count` images as rows.
   void (*scatter)(const float* group, int size, int count, int width, float* rows, Index pitch);
-  // Warps image `index`, which has this place in its batch. `spare` holds it and a vector more.
+  // Warps image `index`, which has this place in its batch. `spare` has warp_spare() floats.
   void (*warp)(const Images&, int index, Noise, int place, float* spare, float* out);
   Extent (*extent)(const Images&, Index begin, Index end);
 
@@ -85,6 +90,13 @@ struct Kernels {
   void (*backward)(const Pass&, const float* dout, float* din, const Traces&);
   Totals (*score)(const Loss&, const float* logits, int classes, const int* labels, int count,
                   int width, float weight, float* gradient);
+
+  // On plain arrays: [begin, end) of an activation or dropout, and whole maps of pooling.
+  void (*elementwise)(const Stage&, uint64_t key, const float* in, const float* dout, float* out,
+                      Index begin, Index end);
+  void (*pool)(const Stage&, const float* in, float* out, Index maps);
+  void (*unpool)(const Stage&, const float* in, const float* dout, float* din, Index maps,
+                 bool squared);
 
   // A dense layer on images that are rows, of any length and alignment. `biases` may be null.
   void (*dense_outputs)(View x, View w, const float* biases, Block y);

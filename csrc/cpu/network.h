@@ -27,8 +27,7 @@ struct Workspace {
     stages.resize(plan.count + 1);
     Offsets lasting, reused;
     Index largest = Index(plan.outputs()) * width;
-    Index most_scratch =
-        warp.active() ? Index(plan.inputs()) * width + warp.source.size() + kMaxLanes : 0;
+    Index most_scratch = warp.active() ? Index(plan.inputs()) * width + warp_spare(warp) : 0;
     for (int i = 0; i < plan.count; ++i) {
       const Needs needs = kernels.needs(plan.stages[i], width, training);
       const Index in = Index(plan.stages[i].in.size()) * width;

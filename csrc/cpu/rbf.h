@@ -1,4 +1,5 @@
-// The Euclidean RBF output: minus the squared distance to each fixed centre.
+// The Euclidean RBF output: minus the squared distance to each fixed centre. Differences are taken
+// first, since expanding the square would cancel near a centre.
 #pragma once
 
 #include "cpu/kernels.h"
@@ -7,37 +8,59 @@
 namespace pylenet::cpu {
 namespace {
 
-// The input's vector at float i, less the centre.
-PYLENET_INLINE Vec from_centre(const Pass& pass, int centre, int i, int floats) {
-  const float* const row = pass.params + pass.stage.weights + Index(centre) * pass.stage.pitch;
-  return load(pass.in + i, floats - i) -
-         (pass.width > 1 ? splat<Vec>(row[i / kLanes]) : load(row + i));
+constexpr int kRbfTile = 8;  // sums in registers
+
+// The part of a centre that faces the input's vector v. A centre's row is padded with zeros.
+template <bool Packed>
+PYLENET_INLINE Vec facing(const float* centre, int v) {
+  return Packed ? splat<Vec>(centre[v]) : load(centre + v * kLanes);
 }
 
+// A tile is several centres, and past the last it repeats that one.
+template <bool Packed>
 void rbf_forward(const Pass& pass, float* out) {
-  const int floats = pass.stage.in.size() * pass.width;
-  for (int centre = 0; centre < pass.stage.out.size(); ++centre) {
-    Vec sum = {};
-    for (int i = 0; i < floats; i += kLanes) {
-      const Vec difference = from_centre(pass, centre, i, floats);
-      sum -= difference * difference;
+  const View centres = weights_of(pass.stage, pass.params);
+  const int floats = centres.cols * pass.width;
+  for_each_run(centres.rows, kRbfTile, [&](Run tile) PYLENET_LAMBDA {
+    Vec sum[kRbfTile] = {};
+    for (int v = 0; v < ceil_div(floats, kLanes); ++v) {
+      const Vec x = load(pass.in + v * kLanes, Packed ? kLanes : floats - v * kLanes);
+      PYLENET_UNROLL for (int j = 0; j < kRbfTile; ++j) {
+        const Vec difference =
+            x - facing<Packed>(centres.row(lesser(tile.begin + j, tile.end - 1)), v);
+        sum[j] -= difference * difference;
+      }
     }
-    store(out + Index(centre) * pass.width, pass.width > 1 ? sum : splat<Vec>(sum_lanes(sum)),
-          pass.width);
-  }
+    PYLENET_UNROLL for (int j = 0; j < kRbfTile; ++j) {
+      const Index centre = tile.begin + j;
+      if (centre >= tile.end) break;
+      Packed ? store(out + centre * kLanes, sum[j]) : void(out[centre] = sum_lanes(sum[j]));
+    }
+  });
 }
 
+// A tile is several of the input's vectors, and past the last it repeats that one.
+template <bool Packed>
 void rbf_backward(const Pass& pass, const float* dout, float* din) {
-  const int floats = pass.stage.in.size() * pass.width;
-  for (int i = 0; i < floats; i += kLanes) {
-    Vec sum = {};
-    for (int centre = 0; centre < pass.stage.out.size(); ++centre) {
-      const Vec gradient =
-          pass.width > 1 ? load(dout + Index(centre) * kLanes) : splat<Vec>(dout[centre]);
-      sum += gradient * from_centre(pass, centre, i, floats);
+  const View centres = weights_of(pass.stage, pass.params);
+  const int floats = centres.cols * pass.width;
+  for_each_run(ceil_div(floats, kLanes), kRbfTile, [&](Run tile) PYLENET_LAMBDA {
+    Vec x[kRbfTile], sum[kRbfTile] = {};
+    int v[kRbfTile];
+    PYLENET_UNROLL for (int j = 0; j < kRbfTile; ++j) {
+      v[j] = lesser(tile.begin + j, tile.end - 1);
+      x[j] = load(pass.in + v[j] * kLanes, floats - v[j] * kLanes);
     }
-    store(din + i, -2.0f * sum, floats - i);
-  }
+    for (Index centre = 0; centre < centres.rows; ++centre) {
+      const Vec gradient = Packed ? load(dout + centre * kLanes) : splat<Vec>(dout[centre]);
+      PYLENET_UNROLL for (int j = 0; j < kRbfTile; ++j) {
+        sum[j] += gradient * (x[j] - facing<Packed>(centres.row(centre), v[j]));
+      }
+    }
+    PYLENET_UNROLL for (int j = 0; j < kRbfTile; ++j) {
+      store(din + v[j] * kLanes, -2.0f * sum[j], floats - v[j] * kLanes);
+    }
+  });
 }
 
 }  // namespace

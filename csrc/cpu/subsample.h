@@ -1,5 +1,4 @@
-// Subsampling that is a stage's own operation: LeNet's trainable kind, and pooling windows of any
-// size. (Plain 2x2 pooling is fused into the stage before; see activation.h.)
+// LeNet's trainable subsampling.
 #pragma once
 
 #include "cpu/activation.h"
@@ -56,55 +55,6 @@ void subsample_backward(const Pass& pass, const float* dout, float* din, const T
     traces.partial[s.pitch + map] += sum_lanes(total);
   }
   if (din) with_block_means(pass, [&](const Pass& means) { deactivate_maps(means, mean, din); });
-}
-
-// Calls f(input offset, lane offsets, output offset, floats) for each vector of windows.
-template <class F>
-PYLENET_INLINE void for_each_window(const Pass& pass, F f) {
-  const Stage& s = pass.stage;
-  const int side = s.kernel.y, width = pass.width, length = s.mid.cols * width;
-  for (Index row = 0; row < Index(s.mid.maps) * s.mid.rows; ++row) {
-    const Index in = (row / s.mid.rows * s.in.rows + row % s.mid.rows * side) * s.in.cols * width;
-    for (int i = 0; i < length; i += kLanes) {
-      const Ints lanes = lesser(lane_numbers(), Ints{} + (length - i - 1));
-      f(in + Index(i) * side, Words(width > 1 ? lanes : lanes * side), row * length + i,
-        length - i);
-    }
-  }
-}
-
-PYLENET_INLINE Vec load_windows(const float* p, Words lanes, int width) {
-  return width > 1 ? load(p) : gather_lanes(p, lanes);
-}
-
-void pool_forward(const Pass& pass, float* out) {
-  const Stage& s = pass.stage;
-  for_each_window(pass, [&](Index in, Words lanes, Index at, int n) PYLENET_LAMBDA {
-    const auto read = [&](int i) PYLENET_LAMBDA {
-      return load_windows(pass.in + in + Index(i) * pass.width, lanes, pass.width);
-    };
-    store(pass.scratch + at, pool_window<Vec>(s, read), n);
-  });
-  activate_maps(pass, pass.scratch, out);
-}
-
-void pool_backward(const Pass& pass, const float* dout, float* din) {
-  const Stage& s = pass.stage;
-  const int width = pass.width;
-  deactivate_maps(pass, dout, pass.scratch);
-  clear(din, Index(s.in.size()) * width);
-  for_each_window(pass, [&](Index in, Words lanes, Index at, int n) PYLENET_LAMBDA {
-    const auto read = [&](int i) PYLENET_LAMBDA {
-      return load_windows(pass.in + in + Index(i) * width, lanes, width);
-    };
-    unpool_window(s, load(pass.scratch + at, n), pass.squared, read,
-                  [&](int i, Vec gradient) PYLENET_LAMBDA {
-                    float* const to = din + in + Index(i) * width;
-                    if (width > 1) return store(to, gradient);
-                    for (int lane = 0; lane < lesser(n, kLanes); ++lane)
-                      to[lanes[lane]] = gradient[lane];
-                  });
-  });
 }
 
 }  // namespace

@@ -103,13 +103,16 @@ PYLENET_INLINE Vec load(const uint8_t* p, int n) {
   return __builtin_convertvector(widen(p, n), Vec);
 }
 
-PYLENET_INLINE Vec gather_lanes(const float* p, Words places) {
+// Lane i of the result is lane from[i] of v, counted round and round.
+PYLENET_INLINE Vec permute(Vec v, Ints from) {
 #if PYLENET_AVX512
-  return _mm512_mask_i32gather_ps(Vec{}, 0xffff, __m512i(places), p, 4);
+  return _mm512_maskz_permutexvar_ps(0xffff, __m512i(from), v);
+#elif PYLENET_AVX2
+  return _mm256_permutevar8x32_ps(v, __m256i(from));
 #else
-  Vec v;
-  PYLENET_UNROLL for (int i = 0; i < kLanes; ++i) v[i] = p[places[i]];
-  return v;
+  Vec result;
+  PYLENET_UNROLL for (int i = 0; i < kLanes; ++i) result[i] = v[from[i] & (kLanes - 1)];
+  return result;
 #endif
 }
 

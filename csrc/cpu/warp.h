@@ -22,8 +22,31 @@ void move_rows(const Warp& w, const Pixel* image, float* out) {
   }
 }
 
-// `quads` has room for the source image and a vector more.
-void warp_image(const Images& images, int index, Noise noise, int place, float* quads, float* out) {
+// Where the pixels of a few rows of one vector of columns come from. Their values are then fetched
+// by a scalar loop, which is quicker than the gather instructions.
+struct Samples {
+  static constexpr int kRows = 32;
+  alignas(64) uint32_t corners[kRows * kLanes];
+  Sample<Vec> rows[kRows];
+
+  // Each of the first `lanes` gets the bytes of a T from its corner of the map.
+  template <class T>
+  PYLENET_INLINE void fetch(const float* map, int count, int lanes, float* values) const {
+    for (int row = 0; row < count; ++row) {
+      for (int half = 0; half < lanes; half += kLanes / 2) {
+        PYLENET_UNROLL for (int lane = 0; lane < kLanes / 2; ++lane) {
+          const int i = row * kLanes + half + lane;
+          T value;
+          __builtin_memcpy(&value, map + corners[i], sizeof value);
+          asm("" : "+r"(value));  // or the compiler would build vectors, a lane at a time
+          __builtin_memcpy(values + i * (sizeof value / sizeof(float)), &value, sizeof value);
+        }
+      }
+    }
+  }
+};
+
+void warp_image(const Images& images, int index, Noise noise, int place, float* spare, float* out) {
   const Warp w = images.warp;
   const Shape from = w.source, to = w.target();
   const int size = from.size(), from_plane = from.rows * from.cols, to_plane = to.rows * to.cols;
@@ -34,38 +57,57 @@ void warp_image(const Images& images, int index, Noise noise, int place, float* 
   if (!resizes && !w.distorts())
     return images.bytes ? move_rows(w, bytes, out) : move_rows(w, floats, out);
 
-  const Motion motion = draw_motion(w, noise, place);
-  const auto run = [&](auto read) PYLENET_LAMBDA {
-    for (int x = 0; x < to.cols; x += kLanes) {
-      const Vec columns = __builtin_convertvector(lane_numbers() + x, Vec);
-      warp_column(w, motion, columns, 0, to.rows, [&](int y, const Sample<Vec>& s) PYLENET_LAMBDA {
-        for (int map = 0; map < to.maps; ++map) {
-          store(out + map * to_plane + y * to.cols + x, read(map * from_plane, s), to.cols - x);
-        }
-      });
-    }
-  };
-
+  // A byte is packed into one word with its three neighbours. Floats are fetched in pairs.
   if (images.bytes) {
-    // Gathers are slow, so each pixel is first packed into one word with its three neighbours.
     const auto at = [&](int i) PYLENET_LAMBDA { return Words(widen(bytes + i, size - i)); };
     for (int i = 0; i < size; i += kLanes) {
-      store(quads + i,
+      store(spare + i,
             Vec(at(i) | at(i + 1) << 8 | at(i + from.cols) << 16 | at(i + from.cols + 1) << 24));
     }
-    run([&](int start, const Sample<Vec>& s) PYLENET_LAMBDA {
-      const Words quad = Words(gather_lanes(quads + start, s.corner));
-      const auto byte = [&](int shift)
-                            PYLENET_LAMBDA { return Math<Vec>::real(quad >> shift & 255); };
-      return s.blend(byte(0), byte(8), byte(16), byte(24));
-    });
   } else {
-    run([&](int start, const Sample<Vec>& s) PYLENET_LAMBDA {
-      const Words right = Words(s.right > 0.0f) & 1,
-                  down = Words(s.down > 0.0f) & uint32_t(from.cols);
-      const auto at = [&](Words step)
-                          PYLENET_LAMBDA { return gather_lanes(floats + start, s.corner + step); };
-      return s.blend(at(Words{}), at(right), at(down), at(down + right));
+    copy(floats, spare, size);
+  }
+
+  const Motion motion = draw_motion(w, noise, place);
+  Samples samples;
+  alignas(64) float upper[2 * Samples::kRows * kLanes], lower[2 * Samples::kRows * kLanes];
+  for (int x = 0; x < to.cols; x += kLanes) {
+    const Vec columns = __builtin_convertvector(lane_numbers() + x, Vec);
+    const int lanes = lesser(kLanes, to.cols - x);
+    for_each_run(to.rows, Samples::kRows, [&](Run rows) PYLENET_LAMBDA {
+      warp_column(w, motion, columns, rows.begin, rows.end,
+                  [&](int y, const Sample<Vec>& s) PYLENET_LAMBDA {
+                    samples.rows[y - rows.begin] = s;
+                    __builtin_memcpy(samples.corners + (y - rows.begin) * kLanes, &s.corner,
+                                     sizeof s.corner);
+                  });
+      for (int map = 0; map < to.maps; ++map) {
+        const float* const source = spare + map * from_plane;
+        float* const target = out + map * to_plane + rows.begin * to.cols + x;
+        if (images.bytes) {
+          samples.fetch<uint32_t>(source, rows.size(), lanes, upper);
+          for (int y = 0; y < rows.size(); ++y) {
+            const Words quad = Words(load(upper + y * kLanes));
+            const auto byte = [&](int shift)
+                                  PYLENET_LAMBDA { return Math<Vec>::real(quad >> shift & 255); };
+            store(target + y * to.cols, samples.rows[y].blend(byte(0), byte(8), byte(16), byte(24)),
+                  lanes);
+          }
+          continue;
+        }
+        samples.fetch<uint64_t>(source, rows.size(), lanes, upper);
+        samples.fetch<uint64_t>(source + from.cols, rows.size(), lanes, lower);
+        for (int y = 0; y < rows.size(); ++y) {
+          const Sample<Vec>& s = samples.rows[y];
+          Vec a = load(upper + 2 * y * kLanes), b = load(upper + (2 * y + 1) * kLanes);
+          Vec c = load(lower + 2 * y * kLanes), d = load(lower + (2 * y + 1) * kLanes);
+          unzip(a, b), unzip(c, d);
+          // A neighbour with no weight may lie outside the image, and be anything.
+          c = s.down > 0.0f ? c : a, d = s.down > 0.0f ? d : b;
+          b = s.right > 0.0f ? b : a, d = s.right > 0.0f ? d : c;
+          store(target + y * to.cols, s.blend(a, b, c, d), lanes);
+        }
+      }
     });
   }
 }

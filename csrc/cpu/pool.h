@@ -1,0 +1,167 @@
+// Pooling windows of any size. (Plain 2x2 pooling is fused into the stage before: activation.h.)
+#pragma once
+
+#include "cpu/activation.h"
+
+namespace pylenet::cpu {
+namespace {
+
+// On plain maps. A vector holds as many whole windows' rows as fit, or a part of one. It is reduced
+// down the rows lane by lane, and then across each window's lanes by permuting them.
+// Side is the window's, or 0 for any.
+template <bool Max, int Side>
+class MapPooling {
+ public:
+  PYLENET_INLINE explicit MapPooling(const Stage& s)
+      : in_(s.in), out_(s.mid), side_(s.kernel.y), window_(lane_numbers() / span()) {}
+
+  PYLENET_INLINE void forward(const float* in, float* out, Index maps) const {
+    const float share = 1.0f / float(side() * side());
+    const Ints starts = lane_numbers() * span();
+    for (Index map = 0; map < maps; ++map) {
+      for_each_vector(map, [&](Index from, Index to, int windows) PYLENET_LAMBDA {
+        const Vec result = reduce(in + from, windows, starts);
+        store(out + to, Max ? result : result * share, windows);
+      });
+    }
+  }
+
+  // Of equal maxima, the first in reading order takes the gradient.
+  PYLENET_INLINE void backward(const float* in, const float* dout, float* din, Index maps,
+                               float share) const {
+    const Ints starts = window_ * span(), none = Ints{} + side() * side();
+    const Index plane = Index(in_.rows) * in_.cols;
+    for (Index map = 0; map < maps; ++map) {
+      if (in_.rows % side() || in_.cols % side()) clear(din + map * plane, plane);
+      for_each_vector(map, [&](Index from, Index to, int windows) PYLENET_LAMBDA {
+        const Vec gradient = permute(load(dout + to, windows), window_) * share;
+        Ints winner = none;
+        if constexpr (Max) {
+          const Vec top = reduce(in + from, windows, starts);
+          for_each_part(windows, [&](Index at, int n, Ints places) PYLENET_LAMBDA {
+            const auto wins = load(in + from + at, n) == top;
+            winner = lesser((side() > kLanes ? wins & (lane_numbers() < n) : wins) ? places : none,
+                            winner);
+          });
+          winner =
+              across(winner, starts, [](Ints a, Ints b) PYLENET_LAMBDA { return lesser(a, b); });
+        }
+        for_each_part(windows, [&](Index at, int n, Ints places) PYLENET_LAMBDA {
+          store(din + from + at, Max ? places == winner ? gradient : Vec{} : gradient, n);
+        });
+      });
+    }
+  }
+
+ private:
+  PYLENET_INLINE int side() const { return Side ? Side : side_; }
+  PYLENET_INLINE int span() const { return lesser(side(), kLanes); }  // lanes for one window
+
+  // Calls f(input offset, output offset, windows).
+  template <class F>
+  PYLENET_INLINE void for_each_vector(Index map, F f) const {
+    const int most = kLanes / span();
+    Index from = map * in_.rows * in_.cols, to = map * out_.rows * out_.cols;
+    for (int y = 0; y < out_.rows; ++y, from += Index(side()) * in_.cols, to += out_.cols) {
+      for (int x = 0; x < out_.cols; x += most)
+        f(from + x * side(), to + x, lesser(most, out_.cols - x));
+    }
+  }
+
+  // Calls f(offset, floats, each lane's place in its window) for the vectors that some windows
+  // take.
+  template <class F>
+  PYLENET_INLINE void for_each_part(int windows, F f) const {
+    const Ints column = lane_numbers() - window_ * span();
+    for (int y = 0; y < side(); ++y) {
+      for (int x = 0; x < side(); x += kLanes) {
+        f(Index(y) * in_.cols + x, windows * side() - x, column + (y * side() + x));
+      }
+    }
+  }
+
+  // Each lane gets the result of the window that begins at its own one of `starts`.
+  template <class T, class F>
+  PYLENET_INLINE T across(T v, Ints starts, F join) const {
+    T result = T(permute(Vec(v), starts));
+    for (int x = 1; x < span(); ++x) result = join(T(permute(Vec(v), starts + x)), result);
+    return result;
+  }
+
+  PYLENET_INLINE Vec reduce(const float* in, int windows, Ints starts) const {
+    const auto join = [](Vec a, Vec b)
+                          PYLENET_LAMBDA { return Max ? greater_or_nan(a, b) : a + b; };
+    Vec result = {};
+    for_each_part(windows, [&](Index at, int n, Ints) PYLENET_LAMBDA {
+      Vec v = load(in + at, n);
+      if (Max && side() > kLanes) v = lane_numbers() < n ? v : result;
+      result = at ? join(v, result) : v;
+    });
+    return across(result, starts, join);
+  }
+
+  const Shape in_, out_;
+  const int side_;
+  const Ints window_;  // of each lane
+};
+
+template <class F>
+void with_map_pooling(const Stage& s, F f) {
+  with_flag(s.op == Op::max_pool, [&](auto max) {
+    constexpr bool kMax = decltype(max)::value;
+    if (s.kernel.y == 2) return f(MapPooling<kMax, 2>(s));
+    s.kernel.y == 3 ? f(MapPooling<kMax, 3>(s)) : f(MapPooling<kMax, 0>(s));
+  });
+}
+
+void pool_maps(const Stage& s, const float* in, float* out, Index maps) {
+  with_map_pooling(s, [=](auto pooling) { pooling.forward(in, out, maps); });
+}
+
+void unpool_maps(const Stage& s, const float* in, const float* dout, float* din, Index maps,
+                 bool squared) {
+  const float share = s.op == Op::max_pool ? 1.0f : 1.0f / float(s.kernel.y * s.kernel.y);
+  with_map_pooling(s, [=](auto pooling) {
+    pooling.backward(in, dout, din, maps, squared ? share * share : share);
+  });
+}
+
+// Calls f(input offset, output offset) for each window of a packed group, in vectors.
+template <class F>
+PYLENET_INLINE void for_each_window(const Stage& s, F f) {
+  const int side = s.kernel.y;
+  for (Index row = 0; row < Index(s.mid.maps) * s.mid.rows; ++row) {
+    const Index in = (row / s.mid.rows * s.in.rows + row % s.mid.rows * side) * s.in.cols;
+    for (Index x = 0; x < s.mid.cols; ++x) f(in + x * side, row * s.mid.cols + x);
+  }
+}
+
+// Scratch holds the pooled maps before activation, or their gradient.
+void pool_forward(const Pass& pass, float* out) {
+  const Stage& s = pass.stage;
+  if (pass.width == 1) {
+    pool_maps(s, pass.in, pass.scratch, s.in.maps);
+  } else {
+    for_each_window(s, [&](Index in, Index at) PYLENET_LAMBDA {
+      const auto read = [&](int i) PYLENET_LAMBDA { return load(pass.in + (in + i) * kLanes); };
+      store(pass.scratch + at * kLanes, pool_window<Vec>(s, read));
+    });
+  }
+  activate_maps(pass, pass.scratch, out);
+}
+
+void pool_backward(const Pass& pass, const float* dout, float* din) {
+  const Stage& s = pass.stage;
+  deactivate_maps(pass, dout, pass.scratch);
+  if (pass.width == 1) return unpool_maps(s, pass.in, pass.scratch, din, s.in.maps, pass.squared);
+  clear(din, Index(s.in.size()) * kLanes);
+  for_each_window(s, [&](Index in, Index at) PYLENET_LAMBDA {
+    unpool_window(
+        s, load(pass.scratch + at * kLanes), pass.squared,
+        [&](int i) PYLENET_LAMBDA { return load(pass.in + (in + i) * kLanes); },
+        [&](int i, Vec gradient) PYLENET_LAMBDA { store(din + (in + i) * kLanes, gradient); });
+  });
+}
+
+}  // namespace
+}  // namespace pylenet::cpu

@@ -145,11 +145,13 @@ def on_gpu(value: Any) -> bool:
 
 def backend_of(**values: Any) -> Backend:
     """The back end that all these values are on."""
+    if not any(map(on_gpu, values.values())):
+        return CPU
     there = [name for name, value in values.items() if on_gpu(value)]
-    if there and len(there) < len(values):
+    if len(there) < len(values):
         here = next(name for name in values if name not in there)
         raise ValueError(f"{there[0]} is on the GPU but {here} is on the host; move one of them")
-    return backend_named("cuda") if there else CPU
+    return backend_named("cuda")
 
 
 def to_host(array: Any) -> Array:

@@ -76,7 +76,7 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
 
 
 def instance(name: str, value: object, kind: type[T], example: str) -> T:
-    concrete = dataclasses.is_dataclass(type(value)) and type(value) in Setting._known.values()
-    if concrete and isinstance(value, kind):
+    known = Setting._known.get(type(value).__name__) is type(value)
+    if known and isinstance(value, kind) and hasattr(value, "__dataclass_fields__"):
         return value
     raise ValueError(f"{name} must be something like {example}, not {value!r}")

@@ -125,7 +125,7 @@ class AdamW(Adam):
     weight_decay: float = 0.01
 
     def _rule(self) -> Rule:
-        return super()._rule()._replace(kind=Kind.ADAMW)
+        return Rule(Kind.ADAMW, *super()._rule()[1:])
 
 
 @dataclass(frozen=True)

@@ -151,9 +151,11 @@ class Job {
       case Kind::warp:
         return cpu::warp({in[0], false, 1, 0, int(shapes_[0][0]), warp_}, arguments.seed, out[0]);
       case Kind::update: {  // the weights and the state, the gradient, the rates
-        const int arrays = int(outputs_.size());
+        const size_t arrays = outputs_.size();
+        const float* from[3] = {};
+        std::copy_n(in.begin(), arrays, from);
         return cpu::update(optimizer_, *reinterpret_cast<const Rates*>(in[arrays + 1]), in[arrays],
-                           in.data(), out.data(), arrays, values());
+                           from, out.data(), values());
       }
       default:
         return network(arguments, dout, out);

@@ -103,6 +103,7 @@ extern const Kernels PYLENET_ISA = {
     .dense_gradient = dense_gradient,
     .sum_rows = sum_rows,
     .update = update_rows,
+    .update_copy = update_copy,
     .burn = burn,
 };
 

@@ -104,6 +104,9 @@ struct Kernels {
   void (*dense_gradient)(View dy, View x, Block dw, bool add);
   void (*sum_rows)(View in, float* out, bool add);
   void (*update)(const Optimizer&, const Rates&, const Update&);
+  // The same on [begin, end) of plain arrays, into others: see ops.h.
+  void (*update_copy)(const Optimizer&, const Rates&, const float* gradient,
+                      const float* const* from, float* const* to, Index begin, Index end);
 
   // Runs nothing but independent multiply-adds, and returns how many floating-point operations.
   double (*burn)(Index rounds);

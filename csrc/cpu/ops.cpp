@@ -1,7 +1,6 @@
 // Each operation cuts its arrays into pieces for the team, and calls one kernel.
 #include "cpu/ops.h"
 
-#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -104,21 +103,11 @@ Totals score(const Loss& loss, View logits, const int* labels, float weight, flo
                        [](Totals& all, const Totals& more) { all += more; });
 }
 
-// The kernel works in place, so a run at a time passes through the L1 cache.
 void update(const Optimizer& optimizer, const Rates& rates, const float* gradient,
-            const float* const* from, float* const* to, int arrays, Index count) {
+            const float* const* from, float* const* to, Index count) {
   const Kernels& k = kernels();
   for_each_piece(count, kPiece, [&](Index begin, Index end) {
-    constexpr Index kRun = 512;
-    alignas(64) float run[4][kRun];
-    for (Index at = begin; at < end; at += kRun) {
-      const int n = int(lesser(kRun, end - at)), whole = round_up(n, kRowAlign);
-      for (int i = 0; i < arrays; ++i) k.scatter(from[i] + at, n, 1, 1, run[i], whole);
-      if (n < whole) k.scatter(gradient + at, n, 1, 1, run[3], whole);
-      const View slopes = {n < whole ? run[3] : gradient + at, 0, 1, whole};
-      k.update(optimizer, rates, {slopes, nullptr, nullptr, run[0], run[1], 0, kRun});
-      for (int i = 0; i < arrays; ++i) std::copy_n(run[i], n, to[i] + at);
-    }
+    k.update_copy(optimizer, rates, gradient, from, to, begin, end);
   });
 }
 

@@ -23,9 +23,9 @@ void warp(const Images&, uint64_t seed, float* out);
 // there.
 Totals score(const Loss&, View logits, const int* labels, float weight, float* dlogits);
 
-// `from` and `to` each list the weights and then the optimiser's state, `arrays` in all.
+// `from` and `to` each list the weights and then the two arrays of the optimiser's state, or null.
 void update(const Optimizer&, const Rates&, const float* gradient, const float* const* from,
-            float* const* to, int arrays, Index count);
+            float* const* to, Index count);
 
 // The range of the first `count` pixels, before scaling.
 Extent extent(const Images&, Index count);

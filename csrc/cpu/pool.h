@@ -18,53 +18,67 @@ class MapPooling {
   PYLENET_INLINE void forward(const float* in, float* out, Index maps) const {
     const float share = 1.0f / float(side() * side());
     const Ints starts = lane_numbers() * span();
-    for (Index map = 0; map < maps; ++map) {
-      for_each_vector(map, [&](Index from, Index to, int windows) PYLENET_LAMBDA {
-        const Vec result = reduce(in + from, windows, starts);
-        store(out + to, Max ? result : result * share, windows);
-      });
-    }
+    for_each_vector(
+        maps, [](Index, Index) {},
+        [&](Index from, Index to, int windows) PYLENET_LAMBDA {
+          const Vec result = reduce(in + from, windows, starts);
+          store(out + to, Max ? result : result * share, windows);
+        });
   }
 
   // Of equal maxima, the first in reading order takes the gradient.
   PYLENET_INLINE void backward(const float* in, const float* dout, float* din, Index maps,
                                float share) const {
     const Ints starts = window_ * span(), none = Ints{} + side() * side();
-    const Index plane = Index(in_.rows) * in_.cols;
-    for (Index map = 0; map < maps; ++map) {
-      if (in_.rows % side() || in_.cols % side()) clear(din + map * plane, plane);
-      for_each_vector(map, [&](Index from, Index to, int windows) PYLENET_LAMBDA {
-        const Vec gradient = permute(load(dout + to, windows), window_) * share;
-        Ints winner = none;
-        if constexpr (Max) {
-          const Vec top = reduce(in + from, windows, starts);
-          for_each_part(windows, [&](Index at, int n, Ints places) PYLENET_LAMBDA {
-            const auto wins = load(in + from + at, n) == top;
-            winner = lesser((side() > kLanes ? wins & (lane_numbers() < n) : wins) ? places : none,
-                            winner);
-          });
-          winner =
-              across(winner, starts, [](Ints a, Ints b) PYLENET_LAMBDA { return lesser(a, b); });
-        }
+    const auto begin = [&](Index from, Index floats) PYLENET_LAMBDA {
+      if (in_.rows % side() || in_.cols % side()) clear(din + from, floats);
+    };
+    for_each_vector(maps, begin, [&](Index from, Index to, int windows) PYLENET_LAMBDA {
+      const Vec gradient = permute(load(dout + to, windows), window_) * share;
+      Ints winner = none;
+      if constexpr (Max) {
+        const Vec top = reduce(in + from, windows, starts);
         for_each_part(windows, [&](Index at, int n, Ints places) PYLENET_LAMBDA {
-          store(din + from + at, Max ? places == winner ? gradient : Vec{} : gradient, n);
+          const auto wins = load(in + from + at, n) == top;
+          winner = lesser((side() > kLanes ? wins & (lane_numbers() < n) : wins) ? places : none,
+                          winner);
         });
+        winner = across(winner, starts, [](Ints a, Ints b) PYLENET_LAMBDA { return lesser(a, b); });
+      }
+      for_each_part(windows, [&](Index at, int n, Ints places) PYLENET_LAMBDA {
+        store(din + from + at, Max ? places == winner ? gradient : Vec{} : gradient, n);
+        __builtin_prefetch(din + from + at + kBlock, 1);
       });
-    }
+    });
   }
 
  private:
+  static constexpr int kBlock = 2048;  // floats
+
   PYLENET_INLINE int side() const { return Side ? Side : side_; }
   PYLENET_INLINE int span() const { return lesser(side(), kLanes); }  // lanes for one window
 
-  // Calls f(input offset, output offset, windows).
-  template <class F>
-  PYLENET_INLINE void for_each_vector(Index map, F f) const {
+  // Calls begin(input offset, floats) for each block of rows, and then f(input offset, output
+  // offset, windows) down each of its columns of vectors. Maps with no rows left over count as one
+  // tall map.
+  template <class Begin, class F>
+  PYLENET_INLINE void for_each_vector(Index maps, Begin begin, F f) const {
     const int most = kLanes / span();
-    Index from = map * in_.rows * in_.cols, to = map * out_.rows * out_.cols;
-    for (int y = 0; y < out_.rows; ++y, from += Index(side()) * in_.cols, to += out_.cols) {
-      for (int x = 0; x < out_.cols; x += most)
-        f(from + x * side(), to + x, lesser(most, out_.cols - x));
+    const bool joined = in_.rows % side() == 0;
+    const Index rows = joined ? maps * out_.rows : out_.rows, step = Index(side()) * in_.cols;
+    const Index block = ceil_div<Index>(kBlock, step);
+    for (Index map = 0; map < (joined ? 1 : maps); ++map) {
+      for (Index first = 0; first < rows; first += block) {
+        const Index from = map * in_.rows * in_.cols + first * step,
+                    count = lesser(block, rows - first);
+        const Index to = (map * rows + first) * out_.cols;
+        begin(from, count * step + (first + count == rows ? in_.rows % side() * in_.cols : 0));
+        for (int x = 0; x < out_.cols; x += most) {
+          const int windows = lesser(most, out_.cols - x);
+          for (Index y = 0; y < count; ++y)
+            f(from + y * step + x * side(), to + y * out_.cols + x, windows);
+        }
+      }
     }
   }
 
@@ -94,6 +108,7 @@ class MapPooling {
     Vec result = {};
     for_each_part(windows, [&](Index at, int n, Ints) PYLENET_LAMBDA {
       Vec v = load(in + at, n);
+      __builtin_prefetch(in + at + kBlock);
       if (Max && side() > kLanes) v = lane_numbers() < n ? v : result;
       result = at ? join(v, result) : v;
     });

@@ -64,9 +64,10 @@ void warp_image(const Images& images, int index, Noise noise, int place, float* 
       store(spare + i,
             Vec(at(i) | at(i + 1) << 8 | at(i + from.cols) << 16 | at(i + from.cols + 1) << 24));
     }
-  } else {
-    copy(floats, spare, size);
   }
+  // A pair may reach a little into the next image, if there is one.
+  const bool in_place = !images.bytes && Index(images.count - 1 - index) * size > from.cols;
+  if (!images.bytes && !in_place) copy(floats, spare, size);
 
   const Motion motion = draw_motion(w, noise, place);
   Samples samples;
@@ -82,7 +83,7 @@ void warp_image(const Images& images, int index, Noise noise, int place, float* 
                                      sizeof s.corner);
                   });
       for (int map = 0; map < to.maps; ++map) {
-        const float* const source = spare + map * from_plane;
+        const float* const source = (in_place ? floats : spare) + map * from_plane;
         float* const target = out + map * to_plane + rows.begin * to.cols + x;
         if (images.bytes) {
           samples.fetch<uint32_t>(source, rows.size(), lanes, upper);

@@ -29,7 +29,7 @@ class Warp(NamedTuple):
     crop: int
     resized: Shape
     pad: int
-    distortion: Distortion
+    distortion: Distortion | None
 
 
 class Images(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ._backend import Epoch, Images
+from ._backend import Epoch, Images, Warp
 from ._jobs import Job
 from ._plan import Stage
 from ._types import Array, Shape
@@ -27,7 +27,14 @@ def forward(
     /,
 ) -> None: ...
 def predict_small(
-    stages: Stages, params: Array, x: object, shape: Shape, scale: float, offset: float, /
+    stages: Stages,
+    params: Array,
+    x: object,
+    shape: Shape,
+    scale: float,
+    offset: float,
+    warp: Warp | None,
+    /,
 ) -> tuple[Array, float, float] | None: ...
 def backward(
     stages: Stages,

@@ -12,8 +12,6 @@ from ._settings import Setting, pair, real, two, whole
 from ._types import Pair, Shape
 from .distortions import Distortion
 
-_STILL = Distortion()
-
 
 @dataclass(frozen=True)
 class Input(Setting):
@@ -49,7 +47,7 @@ class Input(Setting):
                 raise ValueError(f"range must be (low, high), not {self.range}")
             self._set(range=(low, high))
 
-    def _warp(self, shape: Shape, distortion: Distortion = _STILL) -> Warp | None:
+    def _warp(self, shape: Shape, distortion: Distortion | None = None) -> Warp | None:
         """How images of this shape are reshaped, if they are."""
         if not (self.crop or self.resize or self.pad or distortion):
             return None
@@ -59,7 +57,7 @@ class Input(Setting):
                 f"pixels to spare, not shape {shape}"
             )
         resized = self.resize or tuple(n - 2 * self.crop for n in shape[1:])
-        return Warp(shape, self.crop, resized, self.pad, distortion)
+        return Warp(shape, self.crop, resized, self.pad, distortion or None)
 
     def _prepared_shape(self, shape: Shape) -> Shape:
         warp = self._warp(checked_shape(shape))

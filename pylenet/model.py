@@ -132,7 +132,7 @@ class Sequential:
             raise ValueError(
                 f"the layers need shape {self._plan.shapes[0]}, but this gives {shape}"
             )
-        self._input, self._reshapes = input, bool(input._warp(self._input_shape))
+        self._input, self._warp = input, input._warp(self._input_shape)
 
     @property
     def _backend(self) -> Backend:
@@ -262,12 +262,14 @@ class Sequential:
 
     def _outputs(self, x: Any) -> Array:
         weights, input = self._weights, self._input
-        small = (
-            weights.backend is CPU
-            and not self._reshapes
-            and core.predict_small(
-                self._plan.native, weights.params, x, self._input_shape, input.scale, input.offset
-            )
+        small = weights.backend is CPU and core.predict_small(
+            self._plan.native,
+            weights.params,
+            x,
+            self._input_shape,
+            input.scale,
+            input.offset,
+            self._warp,
         )
         if not small:
             logits = self._logits(self._images(x))

@@ -74,13 +74,18 @@ inline Loss to_loss(py::handle rule) {
 
 inline Warp to_warp(py::handle warp) {
   if (warp.is_none()) return {};
-  const auto most = [&](const char* name) { return field<float>(warp.attr("distortion"), name); };
-  return {to_shape(warp.attr("source")),
-          field<int>(warp, "crop"),
-          to_pair(warp.attr("resized")),
-          field<int>(warp, "pad"),
-          {most("shift"), most("scale"), most("squeeze"), most("shear"), most("rotation"),
-           most("elastic"), most("smoothness")}};
+  Warp w = {to_shape(item<py::object>(warp, 0)),
+            item<int>(warp, 1),
+            to_pair(item<py::object>(warp, 2)),
+            item<int>(warp, 3),
+            {}};
+  w.distortion.smoothness = 1;
+  if (const auto distortion = item<py::object>(warp, 4); !distortion.is_none()) {
+    const auto most = [&](const char* name) { return field<float>(distortion, name); };
+    w.distortion = {most("shift"),    most("scale"),   most("squeeze"),   most("shear"),
+                    most("rotation"), most("elastic"), most("smoothness")};
+  }
+  return w;
 }
 
 inline Optimizer to_optimizer(py::handle rule) {

@@ -23,7 +23,7 @@ float* floats(py::handle array) { return Host::data<float>(array); }
 // The whole of a small prediction in one call, since each step in Python would cost a tenth of it.
 // Returns (outputs, lowest pixel, highest pixel), or None unless `x` can be used just as it is.
 py::object predict_small(const Stages& stages, py::handle params, py::handle x, py::tuple shape,
-                         double scale, float offset) {
+                         double scale, float offset, py::handle warp) {
   const bool bytes = is_plain<uint8_t>(x);
   if (!bytes && !is_plain<float>(x)) return py::none();
   const Plan plan = stages.plan();
@@ -37,10 +37,12 @@ py::object predict_small(const Stages& stages, py::handle params, py::handle x, 
     each *= given[i + 1];
   }
   const Index count = given[0];
-  if (each != plan.inputs() || !count || count * plan.image_cost() > 1e8) return py::none();
+  const Warp reshaping = to_warp(warp);
+  const int size = reshaping.active() ? reshaping.source.size() : plan.inputs();
+  if (each != size || !count || count * (plan.image_cost() + size) > 1e8) return py::none();
 
-  const Images images{data_of<void>(x), bytes, bytes ? float(scale / 255) : float(scale), offset,
-                      int(count)};
+  const Images images{data_of<void>(x), bytes,      bytes ? float(scale / 255) : float(scale),
+                      offset,           int(count), reshaping};
   const py::object out = new_floats(std::array{count, Index(plan.outputs())});
   const cpu::Extent extent = released(
       [&](const float* weights, float* rows) {

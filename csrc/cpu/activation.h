@@ -1,37 +1,10 @@
 // Activation and 2x2 pooling, applied to a few rows of a few maps while they are in the L1 cache.
-//
-// The forward pass saves the slope of each output with respect to each input, so the backward pass
-// is one multiplication whatever the activation. Slopes that are only ever 0 or 1 take a bit each.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/vec.h"
+#include "cpu/slopes.h"
 
 namespace pylenet::cpu {
 namespace {
-
-enum class Saved { nothing, bits, floats };  // slopes are all 1, or 0 and 1, or anything
-
-constexpr Saved saved_slopes(Activation a, Pool p) {
-  if (a == Activation::none) return p == Pool::max ? Saved::bits : Saved::nothing;
-  return a == Activation::relu ? Saved::bits : Saved::floats;
-}
-
-template <Saved S>
-struct Slopes {
-  float* data;
-
-  PYLENET_INLINE void save(Index i, Vec slope) const {
-    if constexpr (S == Saved::bits) reinterpret_cast<uint16_t*>(data)[i] = positive_bits(slope);
-    if constexpr (S == Saved::floats) store(data + i * kLanes, slope);
-  }
-
-  PYLENET_INLINE Vec times(Index i, Vec gradient) const {
-    if constexpr (S == Saved::bits) return keep(reinterpret_cast<uint16_t*>(data)[i], gradient);
-    if constexpr (S == Saved::floats) return load(data + i * kLanes) * gradient;
-    return gradient;
-  }
-};
 
 // Some rows of some maps, before activation. With pooling, the first row is even.
 template <class T>
@@ -56,91 +29,79 @@ struct OutputRows {
         first(Index(z.maps.begin) * s.out.rows + z.rows.begin / kSide),
         map_rows(s.out.rows) {}
 
-  // Where a row, and its slopes, begin.
+  // Where a row begins, in floats and in vectors.
   PYLENET_INLINE Index start(int map, int row) const {
     return (first + map * map_rows + row) * length;
   }
-  PYLENET_INLINE Index slope(int map, int row) const {
-    return (first + map * map_rows + row) * ceil_div(length, kLanes) * kSide * kSide;
+  PYLENET_INLINE Index vector(int map, int row) const {
+    return (first + map * map_rows + row) * ceil_div(length, kLanes);
   }
 
-  // Floats left in a row, as far as a vector access has to know.
-  PYLENET_INLINE int left(int i) const { return Packed ? kLanes : length - i; }
-  PYLENET_INLINE int left_of_input(int i, int half) const {
-    return Packed ? kLanes : 2 * (length - i) - half * kLanes;
+  // Calls f(offset, floats) for each vector of a row. The last has its own copy of f, whose masks
+  // are then the same from row to row.
+  template <class F>
+  PYLENET_INLINE void for_each_vector(F f) const {
+    const int tail = Packed ? 0 : length & (kLanes - 1), whole = length - tail;
+    for (int i = 0; i < whole; i += kLanes) f(i, kLanes);
+    if (tail) f(whole, tail);
   }
 };
 
-Index slope_floats(const Stage& s, int width) {
-  const Index vectors = Index(s.out.maps) * s.out.rows * ceil_div(s.out.cols * width, kLanes) *
-                        (s.pool == Pool::none ? 1 : 4);
-  const Saved saved = saved_slopes(s.activation, s.pool);
-  return saved == Saved::floats ? vectors * kLanes : saved == Saved::bits ? vectors / 2 + 1 : 0;
-}
-
 template <bool Packed, Activation A, Pool P, bool Training>
 void activate_rows(const Pass& pass, const Rows<const float>& window, float* maps) {
+  constexpr int kInputs = P == Pool::none ? 1 : 4;
   const Rows<const float> z = window;  // a copy that no store can alias
   const OutputRows<Packed, P != Pool::none> rows(pass.stage, z);
-  const Slopes<Training ? saved_slopes(A, P) : Saved::nothing> slopes{pass.slopes};
+  const Slopes<Training ? saved_slopes(A, P) : Saved::nothing, kInputs> saved(pass);
   const Curve curve = pass.stage.curve;
-  constexpr bool kSigns = A == Activation::relu && P != Pool::max;  // are the slopes' bits
   for (int map = 0; map < z.maps.size(); ++map) {
-    for (int row = 0; row < rows.count; ++row) {
-      const float* const in = z.data + map * z.plane + row * rows.kSide * z.pitch;
-      float* const out = maps + rows.start(map, row);
-      Index slope = rows.slope(map, row);
-      for (int i = 0; i < rows.length; i += kLanes) {
-        if constexpr (P == Pool::none) {
-          const Vec x = load(in + i, rows.left(i));
-          const Activated<Vec> a = activate<A>(x, curve);
-          store(out + i, a.value, rows.left(i));
-          slopes.save(slope++, kSigns ? x : a.slope);
-        } else {
-          Vec block[4];
-          PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
-            block[q] =
-                load(in + q / 2 * z.pitch + 2 * i + q % 2 * kLanes, rows.left_of_input(i, q % 2));
-          }
-          if constexpr (!Packed) unzip(block[0], block[1]), unzip(block[2], block[3]);
-          const Vec x[4] = {block[0], block[1], block[2], block[3]};
-          store(out + i, activate_and_pool<A, P>(block, curve), rows.left(i));
-          PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes.save(slope++, kSigns ? x[q] : block[q]);
+    const float* in = z.data + map * z.plane;
+    float* out = maps + rows.start(map, 0);
+    Index vector = rows.vector(map, 0);
+    for (int row = 0; row < rows.count; ++row, in += rows.kSide * z.pitch, out += rows.length) {
+      rows.for_each_vector([&](int i, int n) PYLENET_LAMBDA {
+        Vec x[kInputs], slopes[kInputs];
+        PYLENET_UNROLL for (int q = 0; q < kInputs; ++q) {
+          x[q] = load(in + q / 2 * z.pitch + rows.kSide * i + q % 2 * kLanes,
+                      rows.kSide * n - q % 2 * kLanes);
         }
-      }
+        if constexpr (P == Pool::none) {
+          const Activated<Vec> a = activate<A>(x[0], curve);
+          store(out + i, a.value, n), slopes[0] = a.slope;
+        } else {
+          if constexpr (!Packed) unzip(x[0], x[1]), unzip(x[2], x[3]);
+          PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes[q] = x[q];
+          store(out + i, activate_and_pool<A, P>(slopes, curve), n);
+        }
+        saved.save(vector++, slopes, P == Pool::max ? slopes : x);
+      });
     }
   }
 }
 
 template <bool Packed, bool Pooled, Saved S>
 void deactivate_rows(const Pass& pass, const float* maps, const Rows<float>& window) {
+  constexpr int kInputs = Pooled ? 4 : 1;
   const Stage& s = pass.stage;
   const Rows<float> dz = window;
   const OutputRows<Packed, Pooled> rows(s, dz);
-  const Slopes<S> slopes{pass.slopes};
+  const Slopes<S, kInputs> saved(pass);
   const int cols = s.mid.cols;
   const float share = s.pool != Pool::average ? 1.0f : pass.squared ? 0.0625f : 0.25f;
   for (int map = 0; map < dz.maps.size(); ++map) {
+    const float* dout = maps + rows.start(map, 0);
     float* out = dz.data + map * dz.plane;
-    for (int row = 0; row < rows.count; ++row, out += rows.kSide * dz.pitch) {
-      const float* const dout = maps + rows.start(map, row);
-      Index slope = rows.slope(map, row);
-      for (int i = 0; i < rows.length; i += kLanes) {
-        const Vec gradient = load(dout + i, rows.left(i));
-        if constexpr (Pooled) {
-          Vec block[4];
-          PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
-            block[q] = slopes.times(slope++, share * gradient);
-          }
-          if constexpr (!Packed) zip(block[0], block[1]), zip(block[2], block[3]);
-          PYLENET_UNROLL for (int q = 0; q < 4; ++q) {
-            store(out + q / 2 * dz.pitch + 2 * i + q % 2 * kLanes, block[q],
-                  rows.left_of_input(i, q % 2));
-          }
-        } else {
-          store(out + i, slopes.times(slope++, gradient), rows.left(i));
+    Index vector = rows.vector(map, 0);
+    for (int row = 0; row < rows.count; ++row, dout += rows.length, out += rows.kSide * dz.pitch) {
+      rows.for_each_vector([&](int i, int n) PYLENET_LAMBDA {
+        Vec block[kInputs];
+        saved.spread(vector++, Pooled ? share * load(dout + i, n) : load(dout + i, n), block);
+        if constexpr (Pooled && !Packed) zip(block[0], block[1]), zip(block[2], block[3]);
+        PYLENET_UNROLL for (int q = 0; q < kInputs; ++q) {
+          store(out + q / 2 * dz.pitch + rows.kSide * i + q % 2 * kLanes, block[q],
+                rows.kSide * n - q % 2 * kLanes);
         }
-      }
+      });
       // Pooling ignores an odd last column or row.
       if (Pooled && cols % 2) {
         for (int y = 0; y < 2; ++y) store(out + y * dz.pitch + 2 * rows.length, Vec{}, rows.kWidth);
@@ -172,7 +133,7 @@ Deactivate choose_deactivate(const Pass& pass) {
   Deactivate chosen = nullptr;
   with_flag(pass.width > 1, [&](auto Packed) {
     with_flag(pass.stage.pool != Pool::none, [&](auto Pooled) {
-      with_size<3>(int(saved_slopes(pass.stage.activation, pass.stage.pool)) + 1, [&](auto S) {
+      with_size<5>(int(saved_slopes(pass.stage.activation, pass.stage.pool)) + 1, [&](auto S) {
         chosen = deactivate_rows<decltype(Packed)::value, decltype(Pooled)::value, Saved(S - 1)>;
       });
     });

@@ -56,6 +56,9 @@ class Convolution {
         rows_to_sums(b, dz, at_.sums + maps.begin * b.sum_plane, s_.unit_biases ? nullptr : dbias);
         if (s_.unit_biases) add_unit_gradients(dz, dbias);
       });
+      for (int plane = 0; plane < at_.planes; ++plane) {
+        clear_tail(at_.inputs + plane * b.in_plane, b.in_plane, at_.points, b.in_point);
+      }
       transform_inputs(b);
       for (Index point = 0; point < at_.points; ++point) {
         float* const inputs = at_.inputs + point * b.in_point;
@@ -210,10 +213,7 @@ class Convolution {
   }
 
   void transform_inputs(const Band b) const {
-    const int length = at_.source_length(), points = K ? P : at_.points;
-    for (int plane = 0; plane < at_.planes; ++plane) {
-      clear_tail(at_.inputs + plane * b.in_plane, b.in_plane, points, b.in_point);
-    }
+    const int length = at_.source_length(), points = at_.points;
     for_each_input_strip(b, [&](Index start, int rows, float* to) PYLENET_LAMBDA {
       const float* const from = source_ + start;
       for (int i = 0; i < length; i += kLanes, to += b.vec_step) {

@@ -22,8 +22,8 @@ Needs needs(const Stage& s, int width, bool training) {
                         : s.op == Op::dense ? dense_scratch(s, width)
                         : s.has_windows()   ? 2 * subsampled_floats(s, width)
                                             : 0;
-  return {training ? slope_floats(s, width) : 0, scratch,
-          saved_slopes(s.activation, s.pool) == Saved::floats ? slope_floats(s, width) : 0};
+  const SlopeSizes slopes(s, width);
+  return {training ? slopes.all : 0, scratch, slopes.floats};
 }
 
 void forward(const Pass& pass, float* out) {

@@ -9,6 +9,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/profile.h"
+#include "cpu/team.h"
 
 namespace pylenet::cpu {
 
@@ -65,14 +66,22 @@ struct Task {
 class Tasks {
  public:
   Tasks(const Segment& segment, int lanes, int images)
-      : lanes_(lanes), images_(images), packed_(segment.packs ? packed_groups(lanes, images) : 0) {
+      : lanes_(lanes),
+        images_(images),
+        packed_(segment.packs ? packed_groups(lanes, images, segment.image_cost) : 0) {
     const int singles = greater(images - packed_ * lanes_, 0);
     singles_each_ = greater(ceil_div(singles, kMostSingleTasks), 1);
     count_ = packed_ + ceil_div(singles, singles_each_);
   }
 
-  // A group that would be half empty goes as single images.
-  static int packed_groups(int lanes, int images) { return (images + (lanes - 1) / 2) / lanes; }
+  static int fewest_packed(int lanes) { return ceil_div(3 * lanes, 8); }
+
+  // A group that would be half empty goes as single images, which threads can share. If there is
+  // too little work to share, it must be emptier still.
+  static int packed_groups(int lanes, int images, double image_cost) {
+    const int least = images * image_cost > kParallelCost ? lanes / 2 + 1 : fewest_packed(lanes);
+    return (images + lanes - least) / lanes;
+  }
 
   int count() const { return count_; }
 
@@ -148,7 +157,7 @@ class Network {
       values += s->padded_inputs() + s->mid.size(), weights += s->parameters();
     }
     return weights > 0 && values <= kMostPackedValues &&
-           Tasks::packed_groups(kernels.lanes, batch_);
+           batch_ >= Tasks::fewest_packed(kernels.lanes);
   }
 
   // Packed groups that only predict read any weights quickly enough. Otherwise weights are better

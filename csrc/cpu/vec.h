@@ -131,13 +131,12 @@ PYLENET_INLINE uint16_t positive_bits(Vec v) {
 #endif
 }
 
-// Zeroes the lanes whose bit is clear.
-PYLENET_INLINE Vec keep(uint16_t bits, Vec v) {
+PYLENET_INLINE Vec choose(uint16_t bits, Vec if_set, Vec if_clear) {
 #if PYLENET_AVX512
-  return _mm512_maskz_mov_ps(bits, v);
+  return _mm512_mask_mov_ps(if_clear, bits, if_set);
 #else
   const Ints own = (Ints{} + 1) << lane_numbers();
-  return (own & int32_t(bits)) == own ? v : Vec{};
+  return (own & int32_t(bits)) == own ? if_set : if_clear;
 #endif
 }
 

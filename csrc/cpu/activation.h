@@ -114,11 +114,11 @@ void deactivate_rows(const Pass& pass, const float* maps, const Rows<float>& win
 using Activate = void (*)(const Pass&, const Rows<const float>&, float* out);
 using Deactivate = void (*)(const Pass&, const float* dout, const Rows<float>&);
 
-Activate choose_activate(const Pass& pass) {
+Activate choose_activate(const Pass& pass, bool packed) {
   Activate chosen = nullptr;
   with_activation(pass.stage.activation, [&](auto A) {
     with_size<3>(int(pass.stage.pool) + 1, [&](auto P) {
-      with_flag(pass.width > 1, [&](auto Packed) {
+      with_flag(packed, [&](auto Packed) {
         with_flag(pass.slopes != nullptr, [&](auto Training) {
           chosen = activate_rows<decltype(Packed)::value, decltype(A)::value,
                                  Pool(decltype(P)::value - 1), Training>;
@@ -149,7 +149,7 @@ Rows<T> whole_maps(const Pass& pass, T* z) {
 }
 
 void activate_maps(const Pass& pass, const float* z, float* out) {
-  choose_activate(pass)(pass, whole_maps(pass, z), out);
+  choose_activate(pass, pass.width > 1)(pass, whole_maps(pass, z), out);
 }
 
 void deactivate_maps(const Pass& pass, const float* dout, float* dz) {

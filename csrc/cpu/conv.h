@@ -4,6 +4,7 @@
 
 #include "cpu/activation.h"
 #include "cpu/conv_layout.h"
+#include "cpu/gather.h"
 #include "cpu/tiles.h"
 #include "cpu/winograd.h"
 
@@ -14,29 +15,20 @@ namespace {
 template <bool Packed, int K, int P>
 class Convolution {
  public:
-  Convolution(const Pass& pass, bool backward)
-      : pass_(pass), s_(pass.stage), at_(s_, pass.width, P, backward, pass.scratch) {
+  Convolution(const Pass& pass, Purpose purpose)
+      : pass_(pass), s_(pass.stage), at_(s_, pass.width, P, purpose, pass.scratch) {
+    activate_ = choose_activate(pass, Packed || at_.across);
     if (at_.padded) pad_input();
     source_ = at_.padded ? at_.source : pass.in;
     weights_ = K ? at_.weights : pass.params + s_.weights;
   }
 
   void forward(float* out) const {
-    const Activate activate = choose_activate(pass_);
     transform_weights();
     at_.for_each_band([&](const Band& b) {
       transform_inputs(b);
       for_each_run(s_.mid.maps, at_.maps_at_once, [&](Run maps) {
-        product<Layout::by_depth, Taps::b>({weights_ + maps.begin, s_.mid.maps, at_.inputs, 0,
-                                            at_.sums, b.sum_plane, maps.size(), b.cols,
-                                            at_.tap_count, false, at_.taps, pass_.lookahead,
-                                            at_.points, s_.pitch, b.in_point, b.sum_point});
-        for_each_run(maps.size(), at_.z_maps, [&](Run few) {
-          const Rows<float> z = rows(b, {maps.begin + few.begin, maps.begin + few.end});
-          sums_to_rows(b, at_.sums + few.begin * b.sum_plane, z);
-          if (s_.unit_biases) add_unit_biases(z);
-          activate(pass_, {z.data, z.pitch, z.plane, z.maps, z.rows}, out);
-        });
+        !Packed&& at_.across ? finish_across(b, maps, out) : finish(b, maps, out);
       });
     });
   }
@@ -86,6 +78,47 @@ class Convolution {
 
   Rows<float> rows(const Band& b, Run maps) const {
     return {at_.z, at_.z_pitch, at_.z_plane, maps, {b.row, b.row + b.rows}};
+  }
+
+  // Multiplies, transforms back, activates and pools some maps of a band.
+  void finish(const Band& b, Run maps, float* out) const {
+    product<Layout::by_depth, Taps::b>({weights_ + maps.begin, s_.mid.maps, at_.inputs, 0, at_.sums,
+                                        b.sum_plane, maps.size(), b.cols, at_.tap_count, false,
+                                        at_.taps, pass_.lookahead, at_.points, s_.pitch, b.in_point,
+                                        b.sum_point});
+    for_each_run(maps.size(), at_.z_maps, [&](Run few) {
+      const Rows<float> z = rows(b, {maps.begin + few.begin, maps.begin + few.end});
+      for (int i = 0; i < few.size(); ++i) {
+        const float bias = s_.unit_biases ? 0.0f : pass_.params[s_.biases + z.maps.begin + i];
+        sums_to_rows(b, at_.sums + (few.begin + i) * b.sum_plane, splat<Vec>(bias),
+                     z.data + i * z.plane);
+      }
+      if (s_.unit_biases) add_unit_biases(z);
+      activate_(pass_, {z.data, z.pitch, z.plane, z.maps, z.rows}, out);
+    });
+  }
+
+  // The same with maps across the lanes, where a vector of them is activated as a packed map is.
+  void finish_across(Band b, Run maps, float* out) const {
+    const int vectors = ceil_div(maps.size(), kLanes);
+    const Index input_step = b.strip_step;
+    b.vec_step = vectors * kLanes, b.strip_step = s_.mid.cols * b.vec_step;
+    for (int strip = 0; strip < b.strips; ++strip) {
+      product<Layout::by_depth, Taps::a>({at_.inputs + strip * input_step, 0, weights_ + maps.begin,
+                                          s_.mid.maps, at_.sums + strip * b.strip_step, b.vec_step,
+                                          s_.mid.cols, vectors, at_.tap_count, false, at_.taps,
+                                          nullptr, at_.points, b.in_point, s_.pitch, b.sum_point});
+    }
+    const int side = s_.pool == Pool::none ? 1 : 2, values = b.rows / side * s_.out.cols;
+    const Index plane = Index(s_.out.rows) * s_.out.cols;
+    float* const activated = at_.z + at_.z_plane;
+    for_each_run(maps.size(), kLanes, [&](Run lanes) {
+      const int first = maps.begin + lanes.begin;
+      sums_to_rows(b, at_.sums + lanes.begin, load(pass_.params + s_.biases + first), at_.z);
+      activate_(pass_, {at_.z, at_.z_pitch, 0, {0, 1}, {0, b.rows}}, activated);
+      transpose({activated, kLanes, values, kLanes},
+                {out + first * plane + b.row / side * s_.out.cols, plane, lanes.size(), values});
+    });
   }
 
   // Calls f(place in `z`, first unit, units left in the row) for each vector.
@@ -255,27 +288,22 @@ class Convolution {
     });
   }
 
-  // Turns sums into rows, and adds the maps' biases.
-  void sums_to_rows(const Band b, const float* sums, const Rows<float> z) const {
-    const float* const biases = pass_.params + s_.biases + z.maps.begin;
-    const int length = s_.mid.cols * kWidth;
-    for (int map = 0; map < z.maps.size(); ++map) {
-      const Vec bias = splat<Vec>(s_.unit_biases ? 0.0f : biases[map]);
-      for (int strip = 0; strip < b.strips; ++strip) {
-        const float* from = sums + map * b.sum_plane + strip * b.strip_step;
-        float* const to = z.data + map * z.plane + strip * kRows * z.pitch;
-        for (int i = 0; i < length; i += kLanes, from += b.vec_step) {
-          Vec y[kRows];
-          if constexpr (K > 0) {
-            Vec v[P];
-            PYLENET_UNROLL for (int p = 0; p < P; ++p) v[p] =
-                in_register(load(from + p * b.sum_point));
-            Transform::combine(v, y);
-          } else {
-            y[0] = load(from);
-          }
-          PYLENET_UNROLL for (int r = 0; r < kRows; ++r) store(to + r * z.pitch + i, y[r] + bias);
+  // Turns one map's sums into its rows.
+  PYLENET_INLINE void sums_to_rows(const Band b, const float* sums, Vec bias, float* z) const {
+    const Index pitch = at_.z_pitch;
+    for (int strip = 0; strip < b.strips; ++strip, z += kRows * pitch) {
+      const float* from = sums + strip * b.strip_step;
+      for (Index i = 0; i < pitch; i += kLanes, from += b.vec_step) {
+        Vec y[kRows];
+        if constexpr (K > 0) {
+          Vec v[P];
+          PYLENET_UNROLL for (int p = 0; p < P; ++p) v[p] =
+              in_register(load(from + p * b.sum_point));
+          Transform::combine(v, y);
+        } else {
+          y[0] = load(from);
         }
+        PYLENET_UNROLL for (int r = 0; r < kRows; ++r) store(z + r * pitch + i, y[r] + bias);
       }
     }
   }
@@ -313,6 +341,7 @@ class Convolution {
   const Pass& pass_;
   const Stage& s_;
   const ConvLayout at_;
+  Activate activate_;
   const float* source_;
   const float* weights_;
 };
@@ -336,35 +365,37 @@ int forward_points(const Stage& s, bool training) {
 }
 
 template <class F>
-void with_convolution(const Pass& pass, int points, bool backward, F f) {
+void with_convolution(const Pass& pass, int points, Purpose purpose, F f) {
   with_flag(pass.width > 1, [&](auto packed) {
     constexpr bool kPacked = decltype(packed)::value;
-    if (!points) return f(Convolution<kPacked, 0, 0>(pass, backward));
+    if (!points) return f(Convolution<kPacked, 0, 0>(pass, purpose));
     with_size<3>(pass.stage.kernel.y / 2, [&](auto half) {
       constexpr int kHeight = 2 * decltype(half)::value + 1;
-      points == 8 ? f(Convolution<kPacked, kHeight, 8>(pass, backward))
-                  : f(Convolution<kPacked, kHeight, 10>(pass, backward));
+      points == 8 ? f(Convolution<kPacked, kHeight, 8>(pass, purpose))
+                  : f(Convolution<kPacked, kHeight, 10>(pass, purpose));
     });
   });
 }
 
 void conv_forward(const Pass& pass, float* out) {
   const int points = needs_exact_zeros(pass) ? 0 : forward_points(pass.stage, pass.slopes);
-  with_convolution(pass, points, false, [&](const auto& convolution) { convolution.forward(out); });
+  with_convolution(pass, points, pass.slopes ? Purpose::train : Purpose::predict,
+                   [&](const auto& convolution) { convolution.forward(out); });
 }
 
 void conv_backward(const Pass& pass, const float* dout, float* din, const Traces& traces) {
-  with_convolution(pass, winograd_points(pass.stage, true), true,
+  with_convolution(pass, winograd_points(pass.stage, true), Purpose::backward,
                    [&](const auto& convolution) { convolution.backward(dout, din, traces); });
 }
 
 Index conv_scratch(const Stage& s, int width, bool training) {
-  const auto floats = [&](int points, bool backward) {
-    return ConvLayout(s, width, points, backward, nullptr).floats;
+  const auto floats = [&](int points, Purpose purpose) {
+    return ConvLayout(s, width, points, purpose, nullptr).floats;
   };
-  const Index forward = floats(forward_points(s, training), false);
-  if (!training) return forward;
-  return greater(floats(winograd_points(s, true), true), greater(forward, floats(0, false)));
+  if (!training) return floats(forward_points(s, false), Purpose::predict);
+  return greater(
+      floats(winograd_points(s, true), Purpose::backward),
+      greater(floats(forward_points(s, true), Purpose::train), floats(0, Purpose::train)));
 }
 
 }  // namespace

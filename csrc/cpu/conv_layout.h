@@ -9,6 +9,9 @@
 //
 // Each point (a Winograd point, or a direct kernel's row) is then a one-row convolution:
 //   sums[point][map][:] = sum over taps of weights[point][tap][map] * inputs[point][taps[tap] + :]
+//
+// A single image with narrow maps would leave many lanes idle. To predict, its sums then lie
+// [point][strip][column][map], with the maps across the lanes.
 #pragma once
 
 #include "cpu/vec.h"
@@ -24,6 +27,8 @@ int winograd_points(const Stage& s, bool allow_ten) {
   const auto products = [&](int points) { return points * ceil_div(s.mid.rows, points + 1 - k); };
   return allow_ten && products(10) <= 0.85 * products(8) ? 10 : 8;
 }
+
+enum class Purpose { predict, train, backward };
 
 struct Band {
   int first, strips;           // in strips
@@ -44,17 +49,19 @@ struct ConvLayout {
   int source_rows;  // of the padded input
   int source_cols;  // of the padded input, in one phase
   int tap_count;
-  int maps_at_once;  // the forward pass finishes this many maps while their sums are in cache
-  int z_maps;        // and activation takes this many in a call
-  bool padded;       // whether the input is copied before use
+  int maps_at_once;     // the forward pass finishes this many maps while their sums are in cache
+  int z_maps;           // `z` has room for this many, which activation takes in one call
+  bool padded;          // whether the input is copied before use
+  bool across = false;  // whether the lanes hold maps
   Index z_pitch, z_plane;
 
   float *source, *weights, *weight_gradient, *inputs, *sums, *z;
   int* taps;
   Index floats = 0;
 
-  ConvLayout(const Stage& stage, int width, int winograd_points, bool backward, float* scratch)
+  ConvLayout(const Stage& stage, int width, int winograd_points, Purpose purpose, float* scratch)
       : s(stage), width(width), winograd(winograd_points > 0) {
+    const bool backward = purpose == Purpose::backward;
     points = winograd ? winograd_points : s.kernel.y;
     strip_rows = points + 1 - s.kernel.y;
     strips = ceil_div(s.mid.rows, strip_rows);
@@ -71,10 +78,18 @@ struct ConvLayout {
     band_strips = ceil_div(strips, ceil_div(strips, band_strips));
     if (!winograd) band_strips = round_up(band_strips, 2);  // pooling needs rows in pairs
 
-    maps_at_once = backward ? s.mid.maps : ceil_div(s.mid.maps, ceil_div(s.mid.maps, 8));
-    z_pitch = round_up(s.mid.cols * width, kLanes);
+    if (width == 1 && purpose == Purpose::predict && !s.unit_biases) {
+      const Index along =
+          Index(s.mid.maps) * ceil_div((band_strips - 1) * source_cols + s.mid.cols, kLanes);
+      across = 4 * Index(ceil_div(s.mid.maps, kLanes)) * band_strips * s.mid.cols <= 3 * along;
+    }
+    maps_at_once = backward ? s.mid.maps
+                   : across ? lesser(round_up(s.mid.maps, kLanes), 2 * kLanes)
+                            : ceil_div(s.mid.maps, ceil_div(s.mid.maps, 8));
+    z_pitch = across ? s.mid.cols * kLanes : round_up(s.mid.cols * width, kLanes);
     z_plane = band_strips * strip_rows * z_pitch;
-    z_maps = int(greater<Index>(lesser<Index>(128 * kLanes / z_plane, maps_at_once), 1));
+    z_maps =
+        across ? 2 : int(greater<Index>(lesser<Index>(128 * kLanes / z_plane, maps_at_once), 1));
     const Band most = band(0);
     const auto take = [&](Index n) {
       float* const start = scratch ? scratch + floats : nullptr;
@@ -86,7 +101,7 @@ struct ConvLayout {
     z = take(z_plane * z_maps);
     inputs = take(points * most.in_point);
     sums = take(winograd ? points * most.sum_point : maps_at_once * most.sum_plane);
-    weights = take(winograd ? transformed : 0);
+    weights = take(winograd ? transformed + kLanes : 0);  // a vector of maps may pass the last
     weight_gradient = take(winograd && backward ? transformed : 0);
     source = take(padded ? source_floats() * (backward ? 2 : 1) : 0);  // then its gradient
   }

@@ -57,7 +57,6 @@ void scatter(const float* group, int size, int count, int width, float* rows, In
   }
 }
 
-// `to` is padded to whole vectors, which it gets.
 void transpose(View from, Block to) {
   for (int row = 0; row < from.rows; row += kLanes) {
     for (int col = 0; col < from.cols; col += kLanes) {
@@ -66,7 +65,9 @@ void transpose(View from, Block to) {
         block[j] = row + j < from.rows ? load(from.row(row + j) + col, from.cols - col) : Vec{};
       }
       transpose(block);
-      PYLENET_UNROLL for (int j = 0; j < kLanes; ++j) store(to.row(col + j) + row, block[j]);
+      PYLENET_UNROLL for (int j = 0; j < kLanes; ++j) {
+        if (col + j < to.rows) store(to.row(col + j) + row, block[j], to.cols - row);
+      }
     }
   }
 }

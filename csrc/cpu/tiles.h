@@ -40,7 +40,7 @@ struct Product {
 };
 
 enum class Layout { by_row, by_depth };  // a is stored [row][k], or [k][row]
-enum class Taps { none, b, c };          // which operand's rows start at `taps`
+enum class Taps { none, a, b, c };       // which operand's stored rows start at `taps`
 
 // Rows x Cols vectors of c stay in registers; each step loads Cols vectors and broadcasts Rows
 // scalars. One panel of b serves all the row tiles while it is in the L1 cache.
@@ -71,11 +71,12 @@ __attribute__((noinline)) void product_tiles(const Product& p, int first_row, in
           Vec x[Cols];
           PYLENET_UNROLL for (int n = 0; n < Cols; ++n) x[n] =
               in_register(load(b + n * kLanes, lanes));
+          const float* const scalars = T == Taps::a ? a + taps[k] : a;
           PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
-            const Vec w = splat<Vec>(a[m * row_step]);
+            const Vec w = splat<Vec>(scalars[m * row_step]);
             PYLENET_UNROLL for (int n = 0; n < Cols; ++n) sum[m][n] += w * x[n];
           }
-          a += k_step;
+          if constexpr (T != Taps::a) a += k_step;
         } while (++k < depth);
         with_flag(add, [&](auto Add) PYLENET_LAMBDA {
           PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
@@ -98,7 +99,7 @@ constexpr int most_rows(Layout layout, int cols) {
 
 template <Layout L, Taps T = Taps::none>
 void product(const Product& p) {
-  constexpr int kMostCols = kRegisters == 32 ? 5 : 2;
+  constexpr int kMostCols = kRegisters == 32 && T != Taps::a ? 5 : 2;
   const auto tiles = [&](int cols) PYLENET_LAMBDA {
     return ceil_div(p.cols, cols) * ceil_div(p.rows, most_rows(L, cols));
   };

@@ -29,7 +29,7 @@ def training(report: Report, libraries: Libraries, options: Options) -> None:
         report.target(
             f"{label}: x {' and '.join(rivals)}", speedup_over(timings, *rivals), ">=", goal
         )
-        if job.model is relu and batch > 1:
+        if name == "LeNet-5 ReLU" and batch > 1:
             share = figures["pylenet"]["share_of_peak"]
             report.target(f"{label}: share of direct convolution's limit", share, ">=", 0.95)
 

@@ -71,7 +71,8 @@ void activate_rows(const Pass& pass, const Rows<const float>& window, float* map
         } else {
           if constexpr (!Packed) unzip(x[0], x[1]), unzip(x[2], x[3]);
           PYLENET_UNROLL for (int q = 0; q < 4; ++q) slopes[q] = x[q];
-          store(out + i, activate_and_pool<A, P>(slopes, curve), n);
+          const Vec pooled = activate_and_pool<A, P>(slopes, curve);
+          store(out + i, Packed ? pooled : ordered(pooled), n);
         }
         saved.save(vector++, slopes, P == Pool::max ? slopes : x);
       });
@@ -95,7 +96,8 @@ void deactivate_rows(const Pass& pass, const float* maps, const Rows<float>& win
     for (int row = 0; row < rows.count; ++row, dout += rows.length, out += rows.kSide * dz.pitch) {
       rows.for_each_vector([&](int i, int n) PYLENET_LAMBDA {
         Vec block[kInputs];
-        saved.spread(vector++, Pooled ? share * load(dout + i, n) : load(dout + i, n), block);
+        const Vec gradient = Pooled ? share * load(dout + i, n) : load(dout + i, n);
+        saved.spread(vector++, Pooled && !Packed ? as_unzipped(gradient) : gradient, block);
         if constexpr (Pooled && !Packed) zip(block[0], block[1]), zip(block[2], block[3]);
         PYLENET_UNROLL for (int q = 0; q < kInputs; ++q) {
           store(out + q / 2 * dz.pitch + rows.kSide * i + q % 2 * kLanes, block[q],

@@ -253,11 +253,12 @@ class Convolution {
         const int n = left(length - i);
         if constexpr (K > 0) {
           Vec d[P], v[P];
-          PYLENET_UNROLL for (int y = 0; y < P; ++y) {
-            d[y] = y < K || y < rows ? load(from + Index(y) * length + i, n) : Vec{};
+          const float* row = from + i;
+          PYLENET_UNROLL for (int y = 0; y < P; ++y, row = advance(row, length)) {
+            d[y] = y < K || y < rows ? load(row, n) : Vec{};
           }
           Transform::mix(d, v);
-          PYLENET_UNROLL for (int p = 0; p < P; ++p) store(to + p * b.in_point, v[p]);
+          store_spaced(to, b.in_point, v);
         } else {
           for (Index y = 0; y < points; ++y)
             store(to + y * b.in_point, load(from + y * length + i, n));
@@ -270,19 +271,20 @@ class Convolution {
     const int length = at_.source_length(), points = at_.points;
     for_each_input_strip(b, [&](Index start, int rows, const float* from) PYLENET_LAMBDA {
       for (int i = 0; i < length; i += kLanes, from += b.vec_step) {
-        const auto add = [&](Index y, Vec gradient) PYLENET_LAMBDA {
-          float* const to = dsource + start + y * length + i;
+        float* to = dsource + start + i;
+        const auto add = [&](Vec gradient) PYLENET_LAMBDA {
           store(to, load(to, left(length - i)) + gradient, left(length - i));
+          to = advance(to, length);
         };
         if constexpr (K > 0) {
           Vec d[P], v[P];
-          PYLENET_UNROLL for (int p = 0; p < P; ++p) v[p] = load(from + p * b.in_point);
+          load_spaced(from, b.in_point, v);
           Transform::unmix(v, d);
           PYLENET_UNROLL for (int y = 0; y < P; ++y) {
-            if (y < K || y < rows) add(y, d[y]);
+            if (y < K || y < rows) add(d[y]);
           }
         } else {
-          for (int y = 0; y < points; ++y) add(y, load(from + y * b.in_point));
+          for (int y = 0; y < points; ++y) add(load(from + y * b.in_point));
         }
       }
     });
@@ -297,13 +299,13 @@ class Convolution {
         Vec y[kRows];
         if constexpr (K > 0) {
           Vec v[P];
-          PYLENET_UNROLL for (int p = 0; p < P; ++p) v[p] =
-              in_register(load(from + p * b.sum_point));
+          load_spaced(from, b.sum_point, v);
           Transform::combine(v, y);
         } else {
           y[0] = load(from);
         }
-        PYLENET_UNROLL for (int r = 0; r < kRows; ++r) store(z + r * pitch + i, y[r] + bias);
+        PYLENET_UNROLL for (int r = 0; r < kRows; ++r) y[r] += bias;
+        store_spaced(z + i, pitch, y);
       }
     }
   }
@@ -320,15 +322,16 @@ class Convolution {
         float* to = sums + strip * b.strip_step;
         for (int i = 0; i < covered; i += kLanes, to += b.vec_step) {
           Vec y[kRows], column = {};
-          PYLENET_UNROLL for (int r = 0; r < kRows; ++r) {
-            y[r] = r == 0 || r < rows ? load(from + r * z.pitch + i, left(length - i)) : Vec{};
+          const float* row = from + i;
+          PYLENET_UNROLL for (int r = 0; r < kRows; ++r, row = advance(row, z.pitch)) {
+            y[r] = r == 0 || r < rows ? load(row, left(length - i)) : Vec{};
             column = r ? column + y[r] : y[r];
           }
           total += column;
           if constexpr (K > 0) {
             Vec v[P];
             Transform::evaluate(y, v);
-            PYLENET_UNROLL for (int p = 0; p < P; ++p) store(to + p * b.sum_point, v[p]);
+            store_spaced(to, b.sum_point, v);
           } else {
             store(to, y[0]);
           }

@@ -85,7 +85,7 @@ struct ConvLayout {
     }
     maps_at_once = backward ? s.mid.maps
                    : across ? lesser(round_up(s.mid.maps, kLanes), 2 * kLanes)
-                            : ceil_div(s.mid.maps, ceil_div(s.mid.maps, 8));
+                            : ceil_div(s.mid.maps, ceil_div(s.mid.maps, 128 / kLanes));
     z_pitch = across ? s.mid.cols * kLanes : round_up(s.mid.cols * width, kLanes);
     z_plane = band_strips * strip_rows * z_pitch;
     z_maps =

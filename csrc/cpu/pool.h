@@ -17,11 +17,10 @@ class MapPooling {
 
   PYLENET_INLINE void forward(const float* in, float* out, Index maps) const {
     const float share = 1.0f / float(side() * side());
-    const Ints starts = lane_numbers() * span();
     for_each_vector(
         maps, [](Index, Index) {},
         [&](Index from, Index to, int windows) PYLENET_LAMBDA {
-          const Vec result = reduce(in + from, windows, starts);
+          const Vec result = reduce<false>(in + from, windows);
           store(out + to, Max ? result : result * share, windows);
         });
   }
@@ -29,7 +28,7 @@ class MapPooling {
   // Of equal maxima, the first in reading order takes the gradient.
   PYLENET_INLINE void backward(const float* in, const float* dout, float* din, Index maps,
                                float share) const {
-    const Ints starts = window_ * span(), none = Ints{} + side() * side();
+    const Ints none = Ints{} + side() * side();
     const auto begin = [&](Index from, Index floats) PYLENET_LAMBDA {
       if (in_.rows % side() || in_.cols % side()) clear(din + from, floats);
     };
@@ -37,13 +36,13 @@ class MapPooling {
       const Vec gradient = permute(load(dout + to, windows), window_) * share;
       Ints winner = none;
       if constexpr (Max) {
-        const Vec top = reduce(in + from, windows, starts);
+        const Vec top = reduce<true>(in + from, windows);
         for_each_part(windows, [&](Index at, int n, Ints places) PYLENET_LAMBDA {
           const auto wins = load(in + from + at, n) == top;
           winner = lesser((side() > kLanes ? wins & (lane_numbers() < n) : wins) ? places : none,
                           winner);
         });
-        winner = across(winner, starts, [](Ints a, Ints b) PYLENET_LAMBDA { return lesser(a, b); });
+        winner = across<true>(winner, [](Ints a, Ints b) PYLENET_LAMBDA { return lesser(a, b); });
       }
       for_each_part(windows, [&](Index at, int n, Ints places) PYLENET_LAMBDA {
         store(din + from + at, Max ? places == winner ? gradient : Vec{} : gradient, n);
@@ -94,15 +93,23 @@ class MapPooling {
     }
   }
 
-  // Each lane gets the result of the window that begins at its own one of `starts`.
-  template <class T, class F>
-  PYLENET_INLINE T across(T v, Ints starts, F join) const {
+  static constexpr int partner(int lane) { return lane ^ 1; }
+
+  // Joins each window's lanes. The results are either in the first lanes, or Spread over their own.
+  template <bool Spread, class T, class F>
+  PYLENET_INLINE T across(T v, F join) const {
+    const Ints starts = (Spread ? window_ : lane_numbers()) * span();
+    if constexpr (Side == 2) {
+      const T both = join(T(pick<partner>(Vec(v), Vec(v))), v);
+      return Spread ? both : T(permute(Vec(both), starts));
+    }
     T result = T(permute(Vec(v), starts));
     for (int x = 1; x < span(); ++x) result = join(T(permute(Vec(v), starts + x)), result);
     return result;
   }
 
-  PYLENET_INLINE Vec reduce(const float* in, int windows, Ints starts) const {
+  template <bool Spread>
+  PYLENET_INLINE Vec reduce(const float* in, int windows) const {
     const auto join = [](Vec a, Vec b)
                           PYLENET_LAMBDA { return Max ? greater_or_nan(a, b) : a + b; };
     Vec result = {};
@@ -112,7 +119,7 @@ class MapPooling {
       if (Max && side() > kLanes) v = lane_numbers() < n ? v : result;
       result = at ? join(v, result) : v;
     });
-    return across(result, starts, join);
+    return across<Spread>(result, join);
   }
 
   const Shape in_, out_;

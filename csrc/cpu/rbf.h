@@ -8,7 +8,7 @@
 namespace pylenet::cpu {
 namespace {
 
-constexpr int kRbfTile = 8;  // sums in registers
+constexpr int kRbfTile = kRegisters == 32 ? 8 : 6;  // sums in registers
 
 // The part of a centre that faces the input's vector v. A centre's row is padded with zeros.
 template <bool Packed>

@@ -70,7 +70,7 @@ class Slopes {
         inputs[q] = load(floats_ + (i * N + q) * kLanes) * gradient;
       } else {
         inputs[q] =
-            choose(bits_[i * N + q], gradient, S == Saved::leaks ? leak_ * gradient : Vec{});
+            choose(bits_ + i * N + q, gradient, S == Saved::leaks ? leak_ * gradient : Vec{});
       }
     }
   }

@@ -22,6 +22,23 @@ PYLENET_INLINE void split(int n, int most, F f) {
   }
 }
 
+// sum[m][n] += row(m) * col(n). The tile's shorter side is held, and the longer passes through one
+// register.
+template <int Rows, int Cols, class Row, class Col>
+PYLENET_INLINE void add_outer_product(Vec (&sum)[Rows][Cols], Row row, Col col) {
+  constexpr bool kHoldRows = Rows < Cols;
+  constexpr int kHeld = kHoldRows ? Rows : Cols, kPassing = kHoldRows ? Cols : Rows;
+  Vec held[kHeld];
+  PYLENET_UNROLL for (int h = 0; h < kHeld; ++h) held[h] = in_register(kHoldRows ? row(h) : col(h));
+  PYLENET_UNROLL for (int p = 0; p < kPassing; ++p) {
+    const Vec passing = kHoldRows ? col(p) : row(p);
+    const Vec once = kHeld > 1 ? in_register(passing) : passing;
+    PYLENET_UNROLL for (int h = 0; h < kHeld; ++h) {
+      (kHoldRows ? sum[h][p] : sum[p][h]) += held[h] * once;
+    }
+  }
+}
+
 // c[row][:] (+)= sum over k of a(row, k) * b[k][:], for `cols` whole vectors; `count` such
 // products.
 struct Product {
@@ -68,14 +85,10 @@ __attribute__((noinline)) void product_tiles(const Product& p, int first_row, in
         int k = 0;
         do {
           const float* const b = panel + (T == Taps::b ? taps[k] : k * b_pitch);
-          Vec x[Cols];
-          PYLENET_UNROLL for (int n = 0; n < Cols; ++n) x[n] =
-              in_register(load(b + n * kLanes, lanes));
           const float* const scalars = T == Taps::a ? a + taps[k] : a;
-          PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
-            const Vec w = splat<Vec>(scalars[m * row_step]);
-            PYLENET_UNROLL for (int n = 0; n < Cols; ++n) sum[m][n] += w * x[n];
-          }
+          add_outer_product(
+              sum, [&](int m) PYLENET_LAMBDA { return splat<Vec>(scalars[m * row_step]); },
+              [&](int n) PYLENET_LAMBDA { return load(b + n * kLanes, lanes); });
           if constexpr (T != Taps::a) a += k_step;
         } while (++k < depth);
         with_flag(add, [&](auto Add) PYLENET_LAMBDA {
@@ -92,6 +105,43 @@ __attribute__((noinline)) void product_tiles(const Product& p, int first_row, in
   }
 }
 
+// With few taps, starting and storing a tile would take as long as its multiplying. Here the
+// weights of some rows stay in registers instead, and the columns stream past them.
+template <int Depth, int Rows>
+__attribute__((noinline)) void shallow_rows(const Product& p, int first_row, int row_tiles) {
+  const Index end = Index(p.cols) * kLanes, c_pitch = p.c_pitch;
+  for (int i = 0; i < p.count; ++i) {
+    const float* b[Depth];
+    PYLENET_UNROLL for (int k = 0; k < Depth; ++k) b[k] = p.b + i * p.b_next + p.taps[k];
+    for (int row = first_row; row < first_row + row_tiles * Rows; row += Rows) {
+      if (p.lookahead) p.lookahead->step();
+      const float* const a = p.a + i * p.a_next + row;
+      float* const c = p.c + i * p.c_next + row * c_pitch;
+      Vec w[Depth][Rows];
+      PYLENET_UNROLL for (int j = 0; j < Depth * Rows; ++j) {
+        w[j / Rows][j % Rows] = splat<Vec>(a[j / Rows * p.a_pitch + j % Rows]);
+      }
+      const auto columns = [&](Index at, auto Cols) PYLENET_LAMBDA {
+        Vec sum[Cols][Rows];
+        PYLENET_UNROLL for (int k = 0; k < Depth; ++k) {
+          PYLENET_UNROLL for (int n = 0; n < Cols.value; ++n) {
+            const Vec x = in_register(load(b[k] + at + n * kLanes));
+            PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
+              sum[n][m] = in_register(k ? sum[n][m] + w[k][m] * x : w[k][m] * x);
+            }
+          }
+        }
+        PYLENET_UNROLL for (int m = 0; m < Rows; ++m)
+            PYLENET_UNROLL for (int n = 0; n < Cols.value; ++n)
+                store(c + m * c_pitch + at + n * kLanes, sum[n][m]);
+      };
+      Index at = 0;
+      for (; at + kLanes < end; at += 2 * kLanes) columns(at, std::integral_constant<int, 2>{});
+      if (at < end) columns(at, std::integral_constant<int, 1>{});
+    }
+  }
+}
+
 // Rows stored apart each take an address register, which bounds a tile before the vectors do.
 constexpr int most_rows(Layout layout, int cols) {
   return lesser(kAccumulators / cols, layout == Layout::by_row ? 10 : cols == 1 ? 16 : 8);
@@ -99,12 +149,23 @@ constexpr int most_rows(Layout layout, int cols) {
 
 template <Layout L, Taps T = Taps::none>
 void product(const Product& p) {
-  constexpr int kMostCols = kRegisters == 32 && T != Taps::a ? 5 : 2;
-  const auto tiles = [&](int cols) PYLENET_LAMBDA {
-    return ceil_div(p.cols, cols) * ceil_div(p.rows, most_rows(L, cols));
-  };
-  const bool narrower = kMostCols > 2 && tiles(kMostCols - 1) <= tiles(kMostCols);
-  split(p.cols, kMostCols - narrower, [&](int col, int cols, int col_tiles) {
+  if (T == Taps::b && (p.depth == 3 || p.depth == 5) && p.c_next && !p.add) {
+    return with_flag(p.depth == 3, [&](auto Three) {
+      constexpr int kDepth = Three ? 3 : 5, kMostRows = lesser(kAccumulators / kDepth, 3);
+      split(p.rows, kMostRows, [&](int row, int rows, int row_tiles) {
+        with_size<kMostRows>(rows,
+                             [&](auto Rows) { shallow_rows<kDepth, Rows>(p, row, row_tiles); });
+      });
+    });
+  }
+  constexpr int kMostCols = T == Taps::a ? 2 : kRegisters == 32 ? 5 : T == Taps::b ? 6 : 3;
+  int best = kMostCols, fewest = p.cols * p.rows;
+  PYLENET_UNROLL for (int cols = kMostCols; cols >= (kRegisters == 32 ? kMostCols - 1 : 2);
+                      --cols) {
+    const int tiles = ceil_div(p.cols, cols) * ceil_div(p.rows, most_rows(L, cols));
+    if (tiles <= fewest) best = cols, fewest = tiles;
+  }
+  split(p.cols, best, [&](int col, int cols, int col_tiles) {
     with_size<kMostCols>(cols, [&](auto Cols) {
       constexpr int kCols = Cols, kMostRows = most_rows(L, kCols);
       split(p.rows, kMostRows, [&](int row, int rows, int row_tiles) {
@@ -150,41 +211,47 @@ __attribute__((noinline)) void dot_tiles(const Dots& d, int first_tap, int tap_t
     for (int tap = first_tap; tap < first_tap + tap_tiles * TapCount; tap += TapCount) {
       if (d.lookahead) d.lookahead->step();
       const float* a[TapCount];
-      Vec sum[TapCount][4];
+      Vec sum[TapCount][Rows];
       PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) {
         a[t] = d.a + d.taps[tap + t];
-        PYLENET_UNROLL for (int r = 0; r < 4; ++r) sum[t][r] = Vec{};
+        PYLENET_UNROLL for (int r = 0; r < Rows; ++r) sum[t][r] = Vec{};
       }
       const auto step = [&](Index i, int n) PYLENET_LAMBDA {
-        Vec x[TapCount];
-        PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) x[t] = in_register(load(a[t] + i, n));
-        PYLENET_UNROLL for (int r = 0; r < Rows; ++r) {
-          const Vec y = in_register(load(b + r * b_pitch + i, n));
-          PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) sum[t][r] += x[t] * y;
-        }
+        add_outer_product(
+            sum, [&](int t) PYLENET_LAMBDA { return load(a[t] + i, n); },
+            [&](int r) PYLENET_LAMBDA { return load(b + r * b_pitch + i, n); });
       };
       for (Index i = 0; i < end; i += kLanes) step(i, kLanes);
       if (d.tail) step(end, d.tail % kLanes);
       float* const c = d.c + tap * c_pitch + row;
-      PYLENET_UNROLL for (int t = 0; t < TapCount; ++t) {
-        const Quad total = sum_lanes(sum[t][0], sum[t][1], sum[t][2], sum[t][3]);
+      constexpr int kSums = TapCount * Rows;
+      const auto nth = [&](int i)
+                           PYLENET_LAMBDA { return i < kSums ? sum[i / Rows][i % Rows] : Vec{}; };
+      PYLENET_UNROLL for (int i = 0; i < kSums; i += 4) {
+        const Quad totals = sum_lanes(nth(i), nth(i + 1), nth(i + 2), nth(i + 3));
         if constexpr (Rows == 4) {
-          *reinterpret_cast<UnalignedQuad*>(c + t * c_pitch) += total;
+          *reinterpret_cast<UnalignedQuad*>(c + i / 4 * c_pitch) += totals;
         } else {
-          PYLENET_UNROLL for (int r = 0; r < Rows; ++r) c[t * c_pitch + r] += total[r];
+          PYLENET_UNROLL for (int j = i; j < i + 4; ++j) {
+            if (j < kSums) c[j / Rows * c_pitch + j % Rows] += totals[j - i];
+          }
         }
       }
     }
   }
 }
 
+constexpr int most_taps(int rows) { return lesser(kAccumulators / rows, 6); }
+
 void dots(const Dots& d) {
-  constexpr int kMostTaps = kRegisters == 32 ? 6 : 3;
-  split(d.rows, 4, [&](int row, int rows, int row_tiles) {
-    split(d.tap_count, kMostTaps, [&](int tap, int taps, int tap_tiles) {
-      with_size<4>(rows, [&](auto Rows) {
-        constexpr int kRows = Rows;
-        with_size<kMostTaps>(taps, [&](auto TapCount) {
+  const auto tiles = [&](int rows) PYLENET_LAMBDA {
+    return ceil_div(d.rows, rows) * ceil_div(d.tap_count, most_taps(rows));
+  };
+  split(d.rows, tiles(2) < tiles(4) ? 2 : 4, [&](int row, int rows, int row_tiles) {
+    with_size<4>(rows, [&](auto Rows) {
+      constexpr int kRows = Rows;
+      split(d.tap_count, most_taps(kRows), [&](int tap, int taps, int tap_tiles) {
+        with_size<most_taps(kRows)>(taps, [&](auto TapCount) {
           dot_tiles<TapCount, kRows>(d, tap, tap_tiles, row, row_tiles);
         });
       });

@@ -71,12 +71,36 @@ PYLENET_INLINE void store(float* p, Vec v, int n) {
 #if PYLENET_AVX512
   _mm512_mask_storeu_ps(p, first_lanes(n), v);
 #elif PYLENET_AVX2
-  _mm256_maskstore_ps(p, __m256i(lane_numbers() < n), v);
+  // In pieces, since a masked store takes some twenty cycles on Zen 2 and 3.
+  if (n <= 0) return;
+  __m128 rest = _mm256_castps256_ps128(v);
+  if (n & 4) _mm_storeu_ps(p, rest), rest = _mm256_extractf128_ps(v, 1);
+  if (n & 2) _mm_storel_pi((__m64*)(p + (n & 4)), rest), rest = _mm_movehl_ps(rest, rest);
+  if (n & 1) _mm_store_ss(p + (n & 6), rest);
 #else
   for (int i = 0; i < kLanes; ++i) {
     if (i < n) p[i] = v[i];
   }
 #endif
+}
+
+// p + step. The compiler would otherwise work out every multiple of `step` before a loop, run out
+// of registers for them, and spend a load on each.
+template <class T>
+PYLENET_INLINE T* advance(T* p, Index step) {
+  asm("" : "+r"(p));
+  return p + step;
+}
+
+// Vectors that lie `step` floats apart.
+template <int N>
+PYLENET_INLINE void load_spaced(const float* p, Index step, Vec (&v)[N]) {
+  PYLENET_UNROLL for (int i = 0; i < N; ++i, p = advance(p, step)) v[i] = in_register(load(p));
+}
+
+template <int N>
+PYLENET_INLINE void store_spaced(float* p, Index step, const Vec (&v)[N]) {
+  PYLENET_UNROLL for (int i = 0; i < N; ++i, p = advance(p, step)) store(p, v[i]);
 }
 
 PYLENET_INLINE Ints widen(const uint8_t* p, int n) {
@@ -131,12 +155,15 @@ PYLENET_INLINE uint16_t positive_bits(Vec v) {
 #endif
 }
 
-PYLENET_INLINE Vec choose(uint16_t bits, Vec if_set, Vec if_clear) {
+// Reads the word after `bits` too, since 32 bits are broadcast straight from memory.
+PYLENET_INLINE Vec choose(const uint16_t* bits, Vec if_set, Vec if_clear) {
 #if PYLENET_AVX512
-  return _mm512_mask_mov_ps(if_clear, bits, if_set);
+  return _mm512_mask_mov_ps(if_clear, *bits, if_set);
 #else
+  int32_t both;
+  __builtin_memcpy(&both, bits, sizeof both);
   const Ints own = (Ints{} + 1) << lane_numbers();
-  return (own & int32_t(bits)) == own ? if_set : if_clear;
+  return (own & both) == own ? if_set : if_clear;
 #endif
 }
 
@@ -155,14 +182,10 @@ PYLENET_INLINE Vec pick(Vec a, Vec b) {
   return pick<From>(a, b, Lanes{});
 }
 
-template <int Parity>
-constexpr int alternate(int i) {
-  return 2 * i + Parity;
-}
-
+// Within each four lanes: the first (or last) two of a and b, in turn.
 template <int Half>
-constexpr int interleaved(int i) {
-  return Half * kLanes / 2 + i / 2 + i % 2 * kLanes;
+constexpr int interleaved_in_quad(int i) {
+  return i / 4 * 4 + Half * 2 + i % 4 / 2 + i % 2 * kLanes;
 }
 
 // Within each four lanes: the even (or odd) two of a, then those of b.
@@ -177,32 +200,45 @@ constexpr int alternate_blocks(int i) {
   return (i & ~Size) + Parity * Size + (i & Size ? kLanes : 0);
 }
 
-// Splits a, b into their even and odd lanes.
+// Splits a, b into their even and odd lanes. Moves between fours of lanes are slow on some CPUs, so
+// both come out in an order of their own, which `ordered` undoes.
 PYLENET_INLINE void unzip(Vec& a, Vec& b) {
-  const Vec even = pick<alternate<0>>(a, b);
-  b = pick<alternate<1>>(a, b);
+  const Vec even = pick<alternate_in_quad<0>>(a, b);
+  b = pick<alternate_in_quad<1>>(a, b);
   a = even;
 }
 
 PYLENET_INLINE void zip(Vec& a, Vec& b) {
-  const Vec low = pick<interleaved<0>>(a, b);
-  b = pick<interleaved<1>>(a, b);
+  const Vec low = pick<interleaved_in_quad<0>>(a, b);
+  b = pick<interleaved_in_quad<1>>(a, b);
   a = low;
 }
+
+constexpr int unzipped_lane(int i) {
+  return i % (kLanes / 2) / 2 * 4 + i / (kLanes / 2) * 2 + i % 2;
+}
+constexpr int ordered_lane(int i) { return i / 4 * 2 + i % 4 / 2 * (kLanes / 2) + i % 2; }
+PYLENET_INLINE Vec ordered(Vec v) { return pick<unzipped_lane>(v, v); }
+PYLENET_INLINE Vec as_unzipped(Vec v) { return pick<ordered_lane>(v, v); }
 
 template <int Size = kLanes / 2>
 PYLENET_INLINE void transpose(Vec (&v)[kLanes]) {
   PYLENET_UNROLL for (int i = 0; i < kLanes; ++i) {
     if (i & Size) continue;
-    const Vec low = pick<alternate_blocks<Size, 0>>(v[i], v[i + Size]);
-    v[i + Size] = pick<alternate_blocks<Size, 1>>(v[i], v[i + Size]);
-    v[i] = low;
+    if constexpr (Size < 4) {
+      zip(v[i], v[i + Size]);
+    } else {
+      const Vec low = pick<alternate_blocks<Size, 0>>(v[i], v[i + Size]);
+      v[i + Size] = pick<alternate_blocks<Size, 1>>(v[i], v[i + Size]);
+      v[i] = low;
+    }
   }
   if constexpr (Size > 1) transpose<Size / 2>(v);
 }
 
 PYLENET_INLINE Vec add_neighbours(Vec a, Vec b) {
-  return pick<alternate_in_quad<0>>(a, b) + pick<alternate_in_quad<1>>(a, b);
+  unzip(a, b);
+  return a + b;
 }
 
 // The sums of four vectors' lanes.

@@ -29,17 +29,19 @@ struct Samples {
   alignas(64) uint32_t corners[kRows * kLanes];
   Sample<Vec> rows[kRows];
 
-  // Each of the first `lanes` gets the bytes of a T from its corner of the map.
+  // Each of the first `lanes` gets the bytes of a T from its corner of the map. Pairs of floats are
+  // placed so that `unzip` leaves them in order.
   template <class T>
   PYLENET_INLINE void fetch(const float* map, int count, int lanes, float* values) const {
+    constexpr bool kPairs = sizeof(T) > sizeof(float);
     for (int row = 0; row < count; ++row) {
       for (int half = 0; half < lanes; half += kLanes / 2) {
         PYLENET_UNROLL for (int lane = 0; lane < kLanes / 2; ++lane) {
-          const int i = row * kLanes + half + lane;
+          const int slot = kPairs ? ordered_lane(half) + ordered_lane(lane) : half + lane;
           T value;
-          __builtin_memcpy(&value, map + corners[i], sizeof value);
+          __builtin_memcpy(&value, map + corners[row * kLanes + half + lane], sizeof value);
           asm("" : "+r"(value));  // or the compiler would build vectors, a lane at a time
-          __builtin_memcpy(values + i * (sizeof value / sizeof(float)), &value, sizeof value);
+          __builtin_memcpy(values + (row * kLanes + slot) * (1 + kPairs), &value, sizeof value);
         }
       }
     }

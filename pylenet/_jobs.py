@@ -17,7 +17,7 @@ from ._backend import CPU, Warp, backend_of
 from ._native import core
 from ._plan import Plan
 from ._settings import Setting, whole
-from ._types import Array, Shape
+from ._types import Shape
 from .layers import Layer
 from .losses import Scoring
 from .optim import Rule
@@ -59,7 +59,7 @@ class Job:
         flat = np.zeros(self.plan.size, bool)
         for key, present in self.plan.wiring.items():
             self.plan.views(flat)[key][...] = ~present
-        return np.flatnonzero(flat).tolist()  # type: ignore[no-any-return]
+        return [*np.flatnonzero(flat).tolist()]
 
 
 class Call:

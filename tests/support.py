@@ -119,6 +119,12 @@ def twin(model):
     return reference.Network(model.layers, model.state_dict(), model.seed)
 
 
+def check_pass(model, x, y):
+    assert_close(model.logits(x), twin(model).logits(x))
+    expected = twin(model).loss_and_gradients(x, y, model.recipe.loss)
+    assert_close(model.loss_and_gradients(x, y), expected)
+
+
 def batch(model, count):
     return random_batch(np.random.default_rng(0), model, count)
 

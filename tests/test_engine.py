@@ -6,6 +6,7 @@ from support import (
     OPTIMIZERS,
     assert_close,
     assert_same_weights,
+    check_pass,
     odd_network,
     plain_lenet,
     random_batch,
@@ -15,12 +16,6 @@ from support import (
 
 import pylenet
 from pylenet import optim
-
-
-def check_pass(model, x, y):
-    assert_close(model.logits(x), twin(model).logits(x))
-    expected = twin(model).loss_and_gradients(x, y, model.recipe.loss)
-    assert_close(model.loss_and_gradients(x, y), expected)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -1,10 +1,12 @@
 """Every kernel, on every target, against the reference."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from support import OPTIMIZERS, assert_close, normal
 
-from pylenet import Distortion, losses, reference
+from pylenet import Distortion, losses, ops, reference
 
 EDGES = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33]  # around each vector width
 
@@ -71,6 +73,21 @@ def test_dense(target, images):
         check(target, "dense", normal(rng, images, inputs), weights)
 
 
+def test_dense_layers_that_threads_share(isa):
+    rng, target = np.random.default_rng(0), SimpleNamespace(ops=ops)
+    for images, inputs, outputs in (1, 4099, 131), (13, 9001, 37), (131, 301, 333), (50, 33, 2051):
+        weights = normal(rng, outputs, inputs), normal(rng, outputs)
+        check(target, "dense", normal(rng, images, inputs), weights)
+
+
+@pytest.mark.parametrize("name", ["avg_pool2d", "max_pool2d"])
+def test_pooling_windows_wider_than_a_vector(target, name):
+    rng = np.random.default_rng(0)
+    for size in 4, 7, 8, 9, 16, 17, 35:
+        a = np.round(normal(rng, 2, 2, size + size % 3, 3 * size + size % 2)) - 5
+        check(target, name, a, size=size)
+
+
 @pytest.mark.parametrize("name", ["avg_pool2d", "max_pool2d"])
 def test_pooling(target, name):
     rng = np.random.default_rng(0)
@@ -130,6 +147,12 @@ def test_connection_tables_unit_biases_and_padding_values(target, images):
 def test_warp(target, options):
     a = np.random.default_rng(0).random((5, 2, 11, 18), np.float32)
     assert_close(target.ops.warp(a, **options), reference.warp(a, **options))
+
+
+def test_a_warp_reads_nothing_of_the_next_image(isa):
+    a = np.ones((3, 1, 5, 7), np.float32)
+    a[1] = np.nan
+    assert_close(ops.warp(a, resize=(40, 19))[::2], np.ones((2, 1, 40, 19)))
 
 
 @pytest.mark.parametrize("rbf", [False, True])

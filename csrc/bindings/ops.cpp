@@ -212,46 +212,44 @@ class Job {
   Sizes absent_;  // parameters that a connection table leaves out
 };
 
-// A job, and the calls that it serves. The arguments of a call are (describe, options, *arrays).
+// Types count, as 2.0 and True are no sizes.
+bool same(PyObject* a, PyObject* b) {
+  if (Py_TYPE(a) != Py_TYPE(b)) return false;
+  if (!PyTuple_Check(a)) return a == b || py::handle(a).equal(py::handle(b));
+  const auto items = [](PyObject* tuple) { return PySequence_Fast_ITEMS(tuple); };
+  return std::equal(items(a), items(a) + Py_SIZE(a), items(b), items(b) + Py_SIZE(b), same);
+}
+
+// A job, and the calls that it serves. The arguments of a call are (operation, options, *arrays).
 struct Known {
-  py::object describe;
+  py::object operation;
   py::tuple options;
   Sizes signature;
   Job job;
 
-  // Types count, as 2.0 and True are no sizes.
   bool serves(py::handle other, py::handle others, const Arguments& in) const {
-    if (!describe.is(other) || Index(options.size()) != PyTuple_GET_SIZE(others.ptr()) ||
-        !std::equal(signature.begin(), signature.end(), in.signature, in.signature + in.length)) {
-      return false;
-    }
-    for (size_t i = 0; i < options.size(); ++i) {
-      const py::handle a = PyTuple_GET_ITEM(options.ptr(), i),
-                       b = PyTuple_GET_ITEM(others.ptr(), i);
-      if (Py_TYPE(a.ptr()) != Py_TYPE(b.ptr())) return false;
-      // A tuple of arrays raises an error here.
-      if (PyObject_RichCompareBool(a.ptr(), b.ptr(), Py_EQ) != 1) return PyErr_Clear(), false;
-    }
-    return true;
+    return operation.is(other) &&
+           std::equal(signature.begin(), signature.end(), in.signature, in.signature + in.length) &&
+           same(options.ptr(), others.ptr());
   }
 };
 
 // The latest few jobs of each hash. The GIL guards it, and its objects outlive the interpreter.
 using Shelf = std::array<std::shared_ptr<const Known>, 8>;
 
-Shelf& shelf_for(py::handle describe, const Arguments& in) {
+Shelf& shelf_for(py::handle operation, const Arguments& in) {
   static auto& shelves = *new std::array<Shelf, 127>;
-  return shelves[(in.hash + reinterpret_cast<uintptr_t>(describe.ptr()) / 16) % shelves.size()];
+  return shelves[(in.hash + reinterpret_cast<uintptr_t>(operation.ptr()) / 16) % shelves.size()];
 }
 
 py::object run_known(const py::args& call) {
-  const py::handle describe = PyTuple_GET_ITEM(call.ptr(), 0),
+  const py::handle operation = PyTuple_GET_ITEM(call.ptr(), 0),
                    options = PyTuple_GET_ITEM(call.ptr(), 1);
   Arguments in;
   if (!in.read(call, 2)) return py::none();
-  for (const auto& place : shelf_for(describe, in)) {
+  for (const auto& place : shelf_for(operation, in)) {
     const std::shared_ptr known = place;  // another thread may replace it while this one runs
-    if (!known || !known->serves(describe, options, in)) continue;
+    if (!known || !known->serves(operation, options, in)) continue;
     py::object result = known->job.run(in);
     return result ? result : py::none();
   }
@@ -265,7 +263,7 @@ py::object run_new(py::handle job, bool remember, const py::args& call) {
   const auto known = std::make_shared<const Known>(
       Known{call[0], call[1], Sizes(in.signature, in.signature + in.length), Job(job)});
   if (remember) {
-    Shelf& shelf = shelf_for(known->describe, in);
+    Shelf& shelf = shelf_for(known->operation, in);
     std::rotate(shelf.begin(), shelf.end() - 1, shelf.end());
     shelf[0] = known;
   }

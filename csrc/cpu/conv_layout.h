@@ -79,9 +79,9 @@ struct ConvLayout {
     if (!winograd) band_strips = round_up(band_strips, 2);  // pooling needs rows in pairs
 
     if (width == 1 && purpose == Purpose::predict && !s.unit_biases) {
-      const Index along =
-          Index(s.mid.maps) * ceil_div((band_strips - 1) * source_cols + s.mid.cols, kLanes);
-      across = 4 * Index(ceil_div(s.mid.maps, kLanes)) * band_strips * s.mid.cols <= 3 * along;
+      const Index map_vectors = ceil_div((band_strips - 1) * source_cols + s.mid.cols, kLanes);
+      const Index unit_vectors = ceil_div(s.mid.maps, kLanes);
+      across = 8 * unit_vectors * band_strips * s.mid.cols <= 7 * map_vectors * s.mid.maps;
     }
     maps_at_once = backward ? s.mid.maps
                    : across ? lesser(round_up(s.mid.maps, kLanes), 2 * kLanes)

@@ -15,16 +15,10 @@ template <Layout L>
 void multiply(View a, View b, Block c, bool add) {
   const int step = b.pitch > 2048 && c.rows <= 32 ? 32 : ceil_div(b.rows, ceil_div(b.rows, 128));
   for (int k = 0; k < b.rows; k += step) {
-    Product p = {L == Layout::by_row ? a.data + k : a.row(k),
-                 a.pitch,
-                 b.row(k),
-                 b.pitch,
-                 c.data,
-                 c.pitch,
-                 c.rows,
-                 c.cols / kLanes,
-                 lesser(step, b.rows - k),
-                 add || k > 0};
+    const float* const from = L == Layout::by_row ? a.data + k : a.row(k);
+    const int cols = c.cols / kLanes, depth = lesser(step, b.rows - k);
+    const bool adds = add || k > 0;
+    Product p = {from, a.pitch, b.row(k), b.pitch, c.data, c.pitch, c.rows, cols, depth, adds};
     if (p.cols) product<L>(p);
     if (c.cols % kLanes) product_tail<L>(p, c.cols % kLanes);
   }
@@ -36,8 +30,9 @@ void add_matrix_vector(const float* x, const View w, float* y) {
   for (int first = 0; first < quarter; ++first) {
     const float* rows[4];
     Vec sum[4] = {};
-    PYLENET_UNROLL for (int r = 0; r < 4; ++r) rows[r] =
-        w.row(lesser(first + r * quarter, w.rows - 1));
+    PYLENET_UNROLL for (int r = 0; r < 4; ++r) {
+      rows[r] = w.row(lesser(first + r * quarter, w.rows - 1));
+    }
     const auto step = [&](int i, int n) PYLENET_LAMBDA {
       const Vec inputs = load(x + i, n);
       PYLENET_UNROLL for (int r = 0; r < 4; ++r) sum[r] += inputs * load(rows[r] + i, n);

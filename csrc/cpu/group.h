@@ -79,8 +79,7 @@ class Group {
     return bring(Source::rows(dout, first), dout.cols, output_gradient());
   }
 
-  // Runs back into the group's own rows of `din`, or as far as the first parameters if that is
-  // null.
+  // Runs back into the group's own rows of `din` or, if that is null, to the first parameters.
   template <class F>
   void backward(const float* dout, Block din, F traces_of) const {
     const int last = din.data ? 0 : segment_.first_learner();

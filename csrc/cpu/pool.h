@@ -81,8 +81,7 @@ class MapPooling {
     }
   }
 
-  // Calls f(offset, floats, each lane's place in its window) for the vectors that some windows
-  // take.
+  // Calls f(offset, floats, each lane's place in its window) for each vector of some windows.
   template <class F>
   PYLENET_INLINE void for_each_part(int windows, F f) const {
     const Ints column = lane_numbers() - window_ * span();

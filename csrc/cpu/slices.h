@@ -54,8 +54,8 @@ class Slices {
     } else if (const int first = int(at - s.biases); first >= 0) {
       k.sum_rows(left.deltas.window(images, {first, first + out.cols}), out.data, to.add);
     } else if (images.end == 1 && to.epoch && !to.add) {
-      out.data = left.inputs.data + cols.begin,
-      out.pitch = 0;  // the update forms the outer product
+      // The update forms the outer product.
+      out.data = left.inputs.data + cols.begin, out.pitch = 0;
       factors = left.deltas.data + rows.begin;
     } else {
       k.dense_gradient(left.deltas.window(images, rows), left.inputs.window(images, cols), out,
@@ -86,11 +86,8 @@ class Slices {
     const Stage& s = plan_.stages[stage];
     int run = 0;
     if (s.op == Op::dense) {
-      const Cut columns = Cut::of(s.pitch,
-                                  images > 128  ? 320
-                                  : images > 64 ? 512
-                                                : kMostCols,
-                                  kRowAlign);
+      const int most = images > 128 ? 320 : images > 64 ? 512 : kMostCols;
+      const Cut columns = Cut::of(s.pitch, most, kRowAlign);
       const int widest = ceil_div(s.pitch / kRowAlign, columns.pieces) * kRowAlign;
       const int outputs = s.mid.size(), rows = round_up(kFloats / widest, kRows);
       const int down = ceil_div(outputs, rows);

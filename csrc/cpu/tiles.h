@@ -1,4 +1,4 @@
-// The two register-tiled loops in which convolutions and dense layers do all their multiplying.
+// The register-tiled loops in which convolutions and dense layers do all their multiplying.
 //
 // A convolution differs from a matrix product only in that the rows of one operand are taps:
 // overlapping windows that start at a table of offsets.
@@ -39,8 +39,7 @@ PYLENET_INLINE void add_outer_product(Vec (&sum)[Rows][Cols], Row row, Col col) 
   }
 }
 
-// c[row][:] (+)= sum over k of a(row, k) * b[k][:], for `cols` whole vectors; `count` such
-// products.
+// `count` products c[row][:] (+)= sum over k of a(row, k) * b[k][:], over `cols` whole vectors.
 struct Product {
   const float* a;
   Index a_pitch;
@@ -105,43 +104,6 @@ __attribute__((noinline)) void product_tiles(const Product& p, int first_row, in
   }
 }
 
-// With few taps, starting and storing a tile would take as long as its multiplying. Here the
-// weights of some rows stay in registers instead, and the columns stream past them.
-template <int Depth, int Rows>
-__attribute__((noinline)) void shallow_rows(const Product& p, int first_row, int row_tiles) {
-  const Index end = Index(p.cols) * kLanes, c_pitch = p.c_pitch;
-  for (int i = 0; i < p.count; ++i) {
-    const float* b[Depth];
-    PYLENET_UNROLL for (int k = 0; k < Depth; ++k) b[k] = p.b + i * p.b_next + p.taps[k];
-    for (int row = first_row; row < first_row + row_tiles * Rows; row += Rows) {
-      if (p.lookahead) p.lookahead->step();
-      const float* const a = p.a + i * p.a_next + row;
-      float* const c = p.c + i * p.c_next + row * c_pitch;
-      Vec w[Depth][Rows];
-      PYLENET_UNROLL for (int j = 0; j < Depth * Rows; ++j) {
-        w[j / Rows][j % Rows] = splat<Vec>(a[j / Rows * p.a_pitch + j % Rows]);
-      }
-      const auto columns = [&](Index at, auto Cols) PYLENET_LAMBDA {
-        Vec sum[Cols][Rows];
-        PYLENET_UNROLL for (int k = 0; k < Depth; ++k) {
-          PYLENET_UNROLL for (int n = 0; n < Cols.value; ++n) {
-            const Vec x = in_register(load(b[k] + at + n * kLanes));
-            PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
-              sum[n][m] = in_register(k ? sum[n][m] + w[k][m] * x : w[k][m] * x);
-            }
-          }
-        }
-        PYLENET_UNROLL for (int m = 0; m < Rows; ++m)
-            PYLENET_UNROLL for (int n = 0; n < Cols.value; ++n)
-                store(c + m * c_pitch + at + n * kLanes, sum[n][m]);
-      };
-      Index at = 0;
-      for (; at + kLanes < end; at += 2 * kLanes) columns(at, std::integral_constant<int, 2>{});
-      if (at < end) columns(at, std::integral_constant<int, 1>{});
-    }
-  }
-}
-
 // Rows stored apart each take an address register, which bounds a tile before the vectors do.
 constexpr int most_rows(Layout layout, int cols) {
   return lesser(kAccumulators / cols, layout == Layout::by_row ? 10 : cols == 1 ? 16 : 8);
@@ -149,19 +111,10 @@ constexpr int most_rows(Layout layout, int cols) {
 
 template <Layout L, Taps T = Taps::none>
 void product(const Product& p) {
-  if (T == Taps::b && (p.depth == 3 || p.depth == 5) && p.c_next && !p.add) {
-    return with_flag(p.depth == 3, [&](auto Three) {
-      constexpr int kDepth = Three ? 3 : 5, kMostRows = lesser(kAccumulators / kDepth, 3);
-      split(p.rows, kMostRows, [&](int row, int rows, int row_tiles) {
-        with_size<kMostRows>(rows,
-                             [&](auto Rows) { shallow_rows<kDepth, Rows>(p, row, row_tiles); });
-      });
-    });
-  }
   constexpr int kMostCols = T == Taps::a ? 2 : kRegisters == 32 ? 5 : T == Taps::b ? 6 : 3;
+  constexpr int kLeastCols = kMostCols == 5 ? 4 : 2;
   int best = kMostCols, fewest = p.cols * p.rows;
-  PYLENET_UNROLL for (int cols = kMostCols; cols >= (kRegisters == 32 ? kMostCols - 1 : 2);
-                      --cols) {
+  PYLENET_UNROLL for (int cols = kMostCols; cols >= kLeastCols; --cols) {
     const int tiles = ceil_div(p.cols, cols) * ceil_div(p.rows, most_rows(L, cols));
     if (tiles <= fewest) best = cols, fewest = tiles;
   }
@@ -183,6 +136,59 @@ void product_tail(const Product& p, int floats) {
   split(p.rows, 8, [&](int row, int rows, int row_tiles) {
     with_size<8>(rows, [&](auto Rows) {
       product_tiles<L, Taps::none, Rows, 1, true>(p, row, row_tiles, p.cols, 1, floats);
+    });
+  });
+}
+
+// With few taps, starting and storing a tile would take as long as its multiplying. Here the
+// weights of some rows stay in registers instead, and pairs of columns stream past them.
+template <int Depth, int Rows>
+__attribute__((noinline)) void shallow_tiles(const Product& p, int first_row, int row_tiles) {
+  const Index end = Index(p.cols) * kLanes, c_pitch = p.c_pitch;
+  for (int i = 0; i < p.count; ++i) {
+    const float* b[Depth];
+    PYLENET_UNROLL for (int k = 0; k < Depth; ++k) b[k] = p.b + i * p.b_next + p.taps[k];
+    for (int row = first_row; row < first_row + row_tiles * Rows; row += Rows) {
+      if (p.lookahead) p.lookahead->step();
+      const float* const a = p.a + i * p.a_next + row;
+      float* const c = p.c + i * p.c_next + row * c_pitch;
+      Vec w[Depth][Rows];
+      PYLENET_UNROLL for (int k = 0; k < Depth; ++k) {
+        PYLENET_UNROLL for (int m = 0; m < Rows; ++m) w[k][m] = splat<Vec>(a[k * p.a_pitch + m]);
+      }
+      const auto columns = [&](Index at, auto cols) PYLENET_LAMBDA {
+        constexpr int kCols = decltype(cols)::value;
+        Vec sum[kCols][Rows];
+        PYLENET_UNROLL for (int j = 0; j < Depth * kCols; ++j) {
+          const int k = j / kCols, n = j % kCols;
+          const Vec x = in_register(load(b[k] + at + n * kLanes));
+          PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
+            sum[n][m] = in_register(k ? sum[n][m] + w[k][m] * x : w[k][m] * x);
+          }
+        }
+        PYLENET_UNROLL for (int m = 0; m < Rows; ++m) {
+          PYLENET_UNROLL for (int n = 0; n < kCols; ++n) {
+            store(c + m * c_pitch + at + n * kLanes, sum[n][m]);
+          }
+        }
+      };
+      Index at = 0;
+      for (; at + kLanes < end; at += 2 * kLanes) columns(at, std::integral_constant<int, 2>{});
+      if (at < end) columns(at, std::integral_constant<int, 1>{});
+    }
+  }
+}
+
+// A convolution's forward product.
+void product_of_taps(const Product& p) {
+  const bool adds = p.add || p.c_next == 0;
+  if (adds || (p.depth != 3 && p.depth != 5)) return product<Layout::by_depth, Taps::b>(p);
+  with_flag(p.depth == 3, [&](auto three) {
+    constexpr int kDepth = decltype(three)::value ? 3 : 5;
+    constexpr int kMostRows = lesser(kAccumulators / kDepth, 3);
+    split(p.rows, kMostRows, [&](int row, int rows, int row_tiles) {
+      with_size<kMostRows>(rows,
+                           [&](auto Rows) { shallow_tiles<kDepth, Rows>(p, row, row_tiles); });
     });
   });
 }

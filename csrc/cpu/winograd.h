@@ -1,5 +1,4 @@
-// Winograd's minimal filtering along one axis, at P points: 0, pairs of opposite sign, and
-// infinity.
+// Winograd's minimal filtering along one axis, at P points: 0, opposite pairs, and infinity.
 //
 // P inputs and K taps give P + 1 - K outputs for P multiplications:
 //   outputs = combine(scale * evaluate(taps) * mix(inputs))
@@ -58,7 +57,9 @@ struct Winograd {
     v[0] = c[0], v[P - 1] = c[N - 1];
     PYLENET_UNROLL for (int j = 0; j < kPairs; ++j) {
       Vec even = c[0], odd = c[1];
-      PYLENET_UNROLL for (int i = 2; i < N; ++i)(i % 2 ? odd : even) += k.powers[j][i & ~1] * c[i];
+      PYLENET_UNROLL for (int i = 2; i < N; ++i) {
+        (i % 2 ? odd : even) += k.powers[j][i & ~1] * c[i];
+      }
       opposites(j, even, odd, v);
     }
   }

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from .. import datasets, graphs, optim
-from .._backend import CPU, Images
+from .. import datasets, graphs, ops, optim
+from .._backend import Images
 from .._settings import real, whole
 from .._types import Array
 from ..inputs import Input
@@ -66,9 +66,8 @@ def fit(
     recogniser: Recogniser, batches: Iterator[list[Example]], steps: int, lr: float, verbose: bool
 ) -> list[float]:
     """AdamW, with the rate falling to zero. Returns each step's mean loss."""
-    weights, rule = recogniser.weights, optim.AdamW(betas=(0.9, 0.98), weight_decay=0.03)._rule()
-    weights.new_state(rule.state)
-    rates = rule.rates(lr * optim.Linear(warmup=0.04).factors(np.arange(steps), steps, 1), 0)
+    params, state = recogniser.weights.params, None
+    rates = lr * optim.Linear(warmup=0.04).factors(np.arange(steps), steps, 1)
     history = []
     with progress_bar("training", steps * BATCH, verbose) as show:
         for step, examples in zip(range(steps), batches, strict=False):
@@ -85,7 +84,8 @@ def fit(
                 for pair in zip(places, examples, strict=True)
             ]
             gradient = recogniser.backward(images, step, dout / len(examples))
-            CPU.update(rule, rates[step], gradient, weights.params, weights.state)
+            optimizer = optim.AdamW(float(rates[step]), betas=(0.9, 0.98), weight_decay=0.03)
+            params[...], state = ops.update(optimizer, params, gradient, state, step)
             history.append(sum(loss for loss in losses if loss < math.inf) / len(examples))
             show((step + 1) * BATCH)
     return history

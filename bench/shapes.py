@@ -47,7 +47,9 @@ def _train(
     report: Report, label: str, job: workloads.Training, libraries: Libraries, options: Options
 ) -> float | None:
     """The speed over PyTorch's, as a share of 2x, or of 1.3x if it runs above half the peak."""
-    timings = races.training(label, job, only(libraries, "PyTorch"), options, 0.04)
+    # Each `fit` first copies the weights, in case it diverges, so a large model needs more steps.
+    slot = min(max(job.model.num_parameters * 1e-7, 0.04), 0.3)
+    timings = races.training(label, job, only(libraries, "PyTorch"), options, slot)
     flops = workloads.flops(job.model, train=True) * job.labels.shape[1]
     peer = report.row(label, timings, flops).get("PyTorch")
     return peer and peer["ratio"] / (1.3 if peer["share_of_peak"] > 0.5 else 2.0)

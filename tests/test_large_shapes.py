@@ -6,7 +6,7 @@ from support import assert_close, assert_same_weights, batch, check_pass, twin
 
 import pylenet
 from pylenet import layers as nn
-from pylenet import optim
+from pylenet import ops, optim, reference
 
 TAIL = nn.Tanh(), nn.Dropout(0.2), nn.Dense(7)
 WIDE = {
@@ -17,6 +17,7 @@ WIDE = {
         (2, 27, 30),
         [nn.Conv2d(6, 3), nn.Tanh(), nn.Dropout(0.1), nn.Flatten(), nn.Dense(67), *TAIL],
     ),
+    "zeros": ((700,), [nn.Dropout(0.6), nn.Dense(400), nn.Dropout(0.7), nn.Dense(701), *TAIL]),
     "after pooling": (
         (1, 20, 22),
         [nn.Conv2d(9, 5), nn.Tanh(), nn.AvgPool2d(2), nn.Flatten(), nn.Dense(420), *TAIL],
@@ -86,3 +87,32 @@ def test_one_image_with_narrow_maps(isa, kernel, pool):
         model = pylenet.Sequential(layers, (3, rows + kernel - 1, cols + kernel - 1), seed=maps)
         x, _ = batch(model, 1)
         assert_close(model.logits(x), twin(model).logits(x))
+
+
+def sparse(rng, shape, density):
+    return rng.standard_normal(shape, dtype=np.float32) * (rng.random(shape) < density)
+
+
+@pytest.mark.parametrize("density", [0.02, 0.5])
+@pytest.mark.parametrize("seed", range(8))
+def test_dense_layers_that_skip_zeros(isa, seed, density):
+    rng = np.random.default_rng(seed)
+    images, inputs, outputs = (
+        rng.choice(sizes) for sizes in ([20, 65, 259], [64, 97, 385, 4101], [12, 64, 129, 200])
+    )
+    a, dout = sparse(rng, (images, inputs), density), sparse(rng, (images, outputs), density)
+    w, b = sparse(rng, (outputs, inputs), 1), sparse(rng, outputs, 1)
+    assert_close(ops.dense(a, w, b), reference.dense(a, w, b))
+    assert_close(ops.dense_backward(a, w, dout), reference.dense_backward(a, w, dout))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_skipped_zero_still_spreads_nan(isa, bad):
+    a, w, dout = (np.zeros(shape, np.float32) for shape in ((40, 150), (70, 150), (40, 70)))
+    a[3, 149] = w[69, 5] = bad
+    with np.errstate(invalid="ignore"):
+        expected = reference.dense(a, w), *reference.dense_backward(a, w, dout)
+    for got, truth in zip(
+        (ops.dense(a, w), *ops.dense_backward(a, w, dout)), expected, strict=True
+    ):
+        np.testing.assert_array_equal(got, truth)

@@ -4,6 +4,7 @@
 
 #include "cpu/activation.h"
 #include "cpu/gather.h"
+#include "cpu/sparse.h"
 #include "cpu/tiles.h"
 
 namespace pylenet::cpu {
@@ -13,6 +14,9 @@ namespace {
 // to stay in the L1 cache or, where b's rows are long, for the prefetcher to follow each of them.
 template <Layout L>
 void multiply(View a, View b, Block c, bool add) {
+  if (pays_to_skip_zeros(a, c)) {
+    return multiply_sparse<L, Layout::by_depth>(a, b, c, add);
+  }
   const int step = b.pitch > 2048 && c.rows <= 32 ? 32 : ceil_div(b.rows, ceil_div(b.rows, 128));
   for (int k = 0; k < b.rows; k += step) {
     const float* const from = L == Layout::by_row ? a.data + k : a.row(k);
@@ -54,6 +58,9 @@ void dense_outputs(View x, View w, const float* biases, Block y) {
     biases ? copy(biases, y.row(row), y.cols) : clear(y.row(row), y.cols);
   }
   if (x.rows == 1) return add_matrix_vector(x.data, w, y.data);
+  if (pays_to_skip_zeros(x, y)) {
+    return multiply_sparse<Layout::by_row, Layout::by_row>(x, w, y, true);
+  }
   if (x.rows < (x.cols < 256 ? kFew / 4 : kFew)) {
     int starts[kFew];
     for (int row = 0; row < x.rows; ++row) starts[row] = int(row * x.pitch);

@@ -36,15 +36,23 @@ void update_rows(const Optimizer& optimizer, const Rates& rates, const Update& r
   with_rule(optimizer.rule, [&](auto R) {
     with_flag(rows.mask != nullptr, [&](auto Masked) {
       constexpr Rule kRule = decltype(R)::value;
+      constexpr bool kTwoStates = kRule == Rule::adam || kRule == Rule::adamw;
       const Optimizer o = optimizer;  // copies that no store can alias
       const Rates r = rates;
       const Update u = rows;
+      // The prefetcher would be slow to pick up each row of a window.
+      const bool window = u.gradient.cols < u.pitch;
       for (Index row = 0; row < u.gradient.rows; ++row) {
         const float* const gradient = u.gradient.data + row * u.gradient.pitch;
         const float factor = u.factors ? u.factors[row] : 1.0f;
         for (Index i = 0, at = row * u.pitch; i < u.gradient.cols; i += kLanes, at += kLanes) {
           Vec* const first = reinterpret_cast<Vec*>(u.state + at);
           Vec* const second = reinterpret_cast<Vec*>(u.state + u.stride + at);
+          if (window) {
+            __builtin_prefetch(u.params + at + u.pitch, 1);
+            if (kRule != Rule::sgd) __builtin_prefetch(first + u.pitch / kLanes, 1);
+            if (kTwoStates) __builtin_prefetch(second + u.pitch / kLanes, 1);
+          }
           const Vec g = factor * load(gradient + i);
           Vec w = load(u.params + at);
           if constexpr (Masked) {

@@ -141,6 +141,14 @@ class Network {
   // The wide layer that follows a segment.
   int wide_after(int segment) const { return segments[segment + 1].first; }
 
+  // Whether this stage is a wide layer.
+  bool ends_segment(int stage) const {
+    for (int s = 0; s < last(); ++s) {
+      if (wide_after(s) == stage) return true;
+    }
+    return false;
+  }
+
  private:
   static constexpr Index kMostPackedValues = 1 << 19;
 

@@ -18,12 +18,12 @@ namespace pylenet::cpu {
 class Round {
  public:
   Round(const Network& net, int batch)
-      : net_(net), relay_(net, batch), slices_(net.plan, size()), places_(net.plan.count) {
+      : net_(net), relay_(net, batch), slices_(net, size()), places_(net.plan.count) {
     Offsets offsets;
     for (int i = 0, segment = 0; i < net.plan.count; ++i) {
       const Stage& s = net.plan.stages[i];
       Place& place = places_[i];
-      place.wide = segment < net.last() && i == net.wide_after(segment);
+      place.wide = net.ends_segment(i);
       place.segment = segment += place.wide;
       if (s.op != Op::dense) {
         int most_tasks = 0;
@@ -79,12 +79,14 @@ class Round {
     relay_.backward(batch, din, traces_for);
 
     // Parameters that fit one core's cache are better left there, unless others have read them.
-    for_each_task(
-        slices_.count(), parallel || last > 0 || net_.plan.parameters > kCachedFloats, [&](int i) {
-          const int stage = slices_.stage(i);
-          net_.profile.time(stage, Part::update,
-                            [&] { slices_.reduce(net_.kernels, i, leavings(stage, images), to); });
-        });
+    const bool large = last > 0 || net_.plan.parameters > kCachedFloats;
+    for (const Run share : slices_.shares()) {
+      for_each_task(share.size(), parallel || large, [&](int t) {
+        const int i = share.begin + t, stage = slices_.stage(i);
+        net_.profile.time(stage, Part::update,
+                          [&] { slices_.reduce(net_.kernels, i, leavings(stage, images), to); });
+      });
+    }
     return relay_.tasks(last, images).count();
   }
 

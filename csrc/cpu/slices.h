@@ -1,9 +1,10 @@
 // The second phase of a round. Each slice of the parameters gets its gradient, summed in a fixed
-// order, and is updated while that is in the L1 cache.
+// order, and is updated while that is in the cache.
 #pragma once
 
 #include <vector>
 
+#include "cpu/network.h"
 #include "cpu/wide.h"
 
 namespace pylenet::cpu {
@@ -24,11 +25,16 @@ struct Leavings {
 
 class Slices {
  public:
-  Slices(const Plan& plan, int images) : plan_(plan) {
-    for (int i = 0; i < plan.count; ++i) {
-      if (plan.stages[i].learns()) cut(i, images);
+  Slices(const Network& net, int images) : plan_(net.plan) {
+    for (int i = 0; i < plan_.count; ++i) {
+      if (plan_.stages[i].learns()) cut(i, images, net.ends_segment(i));
     }
+    end_share();
   }
+
+  // Runs of slices that are shared out in turn. A wide layer's weights are a run of their own, so
+  // that each core gets the part that it multiplied by.
+  const std::vector<Run>& shares() const { return shares_; }
 
   int count() const { return int(slices_.size()); }
   int stage(int i) const { return slices_[i].stage; }
@@ -45,8 +51,7 @@ class Slices {
     const Run rows = slices_[i].rows, cols = slices_[i].cols, images = {0, left.deltas.rows};
     const Index at = start(i);
     Block out = {to.gradient + at, s.pitch, rows.size(), cols.size()};
-    alignas(64) float in_cache[kMostFloats];
-    if (to.epoch && !to.add) out.data = in_cache, out.pitch = out.cols;
+    if (to.epoch && !to.add) out.data = thread_memory(out.rows * out.cols), out.pitch = out.cols;
 
     const float* factors = nullptr;
     if (s.op != Op::dense) {
@@ -71,8 +76,7 @@ class Slices {
   }
 
  private:
-  static constexpr int kFloats = 4800, kRows = 6, kMostCols = 1024;
-  static constexpr int kMostFloats = kFloats + kRows * (kMostCols + kRowAlign);
+  static constexpr int kFloats = 4800;  // of a slice that stays in the L1 cache
 
   // A window of a dense layer's weights, or a run of other parameters (one row, from `weights`).
   struct Slice {
@@ -80,23 +84,29 @@ class Slices {
     Run rows, cols;
   };
 
-  // Slices come in the order in which wide.h shares the weights out. Long rows go down their
-  // columns, whose inputs stay in the cache meanwhile.
-  void cut(int stage, int images) {
+  void end_share() {
+    const int begin = shares_.empty() ? 0 : shares_.back().end;
+    if (begin < count()) shares_.push_back({begin, count()});
+  }
+
+  // A wide layer's slices are tall, so that many rows use each piece of the inputs. They come in
+  // the order in which wide.h shares the weights out: long rows go down their columns.
+  void cut(int stage, int images, bool wide) {
     const Stage& s = plan_.stages[stage];
     int run = 0;
     if (s.op == Op::dense) {
-      const int most = images > 128 ? 320 : images > 64 ? 512 : kMostCols;
-      const Cut columns = Cut::of(s.pitch, most, kRowAlign);
-      const int widest = ceil_div(s.pitch / kRowAlign, columns.pieces) * kRowAlign;
-      const int outputs = s.mid.size(), rows = round_up(kFloats / widest, kRows);
-      const int down = ceil_div(outputs, rows);
+      if (wide) end_share();
+      const int most = wide ? 800 : images > 128 ? 320 : images > 64 ? 512 : 1024;
+      const Cut across = Cut::of(s.pitch, most, kRowAlign);
+      const int widest = ceil_div(s.pitch / kRowAlign, across.pieces) * kRowAlign;
+      const Cut down = wide ? Cut::of(s.mid.size(), 64, 1)
+                            : Cut::fewest(s.mid.size(), round_up(kFloats / widest, 6), 6);
       const bool by_column = s.in.size() >= kLongRow;
-      for (int i = 0; i < down * columns.pieces; ++i) {
-        const int row = (by_column ? i % down : i / columns.pieces) * rows;
-        const Run cols = columns[by_column ? i / down : i % columns.pieces];
-        slices_.push_back({stage, {row, lesser(row + rows, outputs)}, cols});
+      for (int i = 0; i < down.pieces * across.pieces; ++i) {
+        slices_.push_back({stage, down[by_column ? i % down.pieces : i / across.pieces],
+                           across[by_column ? i / down.pieces : i % across.pieces]});
       }
+      if (wide) end_share();
       run = s.biases - s.weights;
     }
     for (; run < s.parameters(); run += kFloats) {
@@ -106,6 +116,7 @@ class Slices {
 
   const Plan& plan_;
   std::vector<Slice> slices_;
+  std::vector<Run> shares_;
 };
 
 }  // namespace pylenet::cpu

@@ -14,24 +14,6 @@
 
 namespace pylenet::cpu {
 
-// [0, length) in near-equal pieces of whole units.
-struct Cut {
-  int length, pieces, unit;
-
-  // The fewest of at most about `most`. An even number, if not one, since cores come in pairs.
-  static Cut of(int length, int most, int unit) {
-    const int pieces = ceil_div(length, most);
-    return {length, lesser(pieces > 1 ? round_up(pieces, 2) : 1, ceil_div(length, unit)), unit};
-  }
-
-  Run operator[](int i) const {
-    const auto edge = [&](Index j) {
-      return lesser(int(ceil_div(length, unit) * j / pieces) * unit, length);
-    };
-    return {edge(i), edge(i + 1)};
-  }
-};
-
 // A core that streams through part of a shorter row would prefetch its neighbour's part too.
 constexpr int kLongRow = 4096;
 

@@ -34,7 +34,7 @@ def plan_of(layer: Layer, shape: Shape) -> Plan:
 
 @dataclass(frozen=True)
 class Job:
-    """A checked call: `Job` in csrc/bindings/ops.cpp."""
+    """A checked call: `Job` in csrc/bindings/job.h."""
 
     kind: Kind
     shapes: list[Shape]  # of the arrays that are given

@@ -1,4 +1,4 @@
-"""The table that `Sequential.summary` prints."""
+"""Tables of layers, as `Sequential.summary` and `profile` print them."""
 
 from ._plan import Plan
 from ._types import Shape

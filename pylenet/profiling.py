@@ -110,7 +110,7 @@ def profile(model: "Sequential", x: Any, y: Any, batch_size: int | None) -> Prof
     learning = False  # whether an earlier layer wants this one's input gradient
     for stage, times, span in zip(plan.stages, stages, itertools.pairwise(starts), strict=True):
         layers = [i for i in range(*span) if not isinstance(plan.layers[i], Flatten)]
-        name = " + ".join(type(plan.layers[i]).__name__ for i in layers)
+        name = " + ".join(type(plan.layers[i]).__name__ for i in layers) or "Flatten"
         passes = 1 if y is None else 1 + stage.learns + learning
         rows.append(Row(name, (*layers,), 2 * passes * batch * stage.products, *times))
         learning |= stage.learns

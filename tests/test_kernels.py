@@ -200,6 +200,7 @@ def test_dropout(target):
     rng = np.random.default_rng(0)
     for images in EDGES:
         check(target, "dropout", normal(rng, images, 3, 11), p=0.3, seed=2**63 + images)
+    check(target, "dropout", normal(rng, 2, 11), p=0.3, seed=np.int64(2))
     out = target.ops.dropout(np.ones((100, 1000)), 0.25, 1)
     assert abs((out == 0).mean() - 0.25) < 0.01
     assert abs(out.mean() - 1) < 0.01

@@ -116,3 +116,8 @@ def test_a_skipped_zero_still_spreads_nan(isa, bad):
         (ops.dense(a, w), *ops.dense_backward(a, w, dout)), expected, strict=True
     ):
         np.testing.assert_array_equal(got, truth)
+
+
+def test_a_bias_gradient_over_many_rows(isa):
+    a, w, dout = np.ones((60_000, 2)), np.ones((9, 2)), np.full((60_000, 9), 0.1)
+    assert_close(ops.dense_backward(a, w, dout)[2], np.full(9, 6000.0))

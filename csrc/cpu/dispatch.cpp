@@ -6,26 +6,25 @@
 
 namespace pylenet::cpu {
 
-extern const Kernels avx512, avx2, portable, portable16;
+extern const Kernels avx512, avx2, portable;
 
 namespace {
 
 std::vector<const Kernels*> probe() {
   std::vector<const Kernels*> found;
-#ifdef PYLENET_X86
+#ifdef PYLENET_HAS_AVX512
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      found.push_back(&avx512);
-    }
-    found.push_back(&avx2);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("fma")) {
+    found.push_back(&avx512);
   }
 #endif
-  found.push_back(&portable);
-#ifdef PYLENET_PORTABLE16
-  found.push_back(&portable16);
+#ifdef PYLENET_HAS_AVX2
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&avx2);
 #endif
+  found.push_back(&portable);
   found.push_back(nullptr);
   return found;
 }

@@ -1,5 +1,5 @@
-// Dropout; and activations and updates on plain arrays. Dropout's mask is a function of the key, so
-// the backward pass draws it again.
+// Kernels that go value by value: dropout, and activations on plain arrays. Dropout's mask is a
+// function of the key, so the backward pass draws it again.
 #pragma once
 
 #include "common/random.h"
@@ -57,23 +57,6 @@ void elementwise(const Stage& s, uint64_t key, const float* in, const float* dou
       const Vec gradient = load(dout + i, n);
       if constexpr (A == Activation::relu) return load(in + i, n) > 0.0f ? gradient : Vec{};
       return at(i, n).slope * gradient;
-    });
-  });
-}
-
-void update_copy(const Optimizer& optimizer, const Rates& rates, const float* gradient,
-                 const float* const* from, float* const* to, Index begin, Index end) {
-  const float *const weights = from[0], *const old_first = from[1], *const old_second = from[2];
-  float *const new_first = to[1], *const new_second = to[2];
-  with_rule(optimizer.rule, [=, o = optimizer, r = rates](auto rule) {
-    fill(to[0], begin, end, [=](Index i, int n) PYLENET_LAMBDA {
-      Vec w = load(weights + i, n);
-      Vec first = old_first ? load(old_first + i, n) : Vec{};
-      Vec second = old_second ? load(old_second + i, n) : Vec{};
-      update<decltype(rule)::value>(o, r, load(gradient + i, n), w, &first, &second);
-      if (old_first) store(new_first + i, first, n);
-      if (old_second) store(new_second + i, second, n);
-      return w;
     });
   });
 }

@@ -1,8 +1,7 @@
 // The two ends of learning: the loss of a group, and the update of a run of parameters.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/vec.h"
+#include "cpu/elementwise.h"
 
 namespace pylenet::cpu {
 namespace {
@@ -26,7 +25,11 @@ void sum_rows(View in, float* out, bool add) {
   for (int i = 0; i < in.cols; i += kLanes) {
     const int n = in.cols - i;
     Vec total = add ? load(out + i, n) : Vec{};
-    for (int row = 0; row < in.rows; ++row) total += load(in.row(row) + i, n);
+    for_each_run(in.rows, 128, [&](Run rows) PYLENET_LAMBDA {  // one long float sum would drift
+      Vec part = {};
+      for (int row = rows.begin; row < rows.end; ++row) part += load(in.row(row) + i, n);
+      total += part;
+    });
     store(out + i, total, n);
   }
 }
@@ -63,6 +66,23 @@ void update_rows(const Optimizer& optimizer, const Rates& rates, const Update& r
           store(u.params + at, w);
         }
       }
+    });
+  });
+}
+
+void update_copy(const Optimizer& optimizer, const Rates& rates, const float* gradient,
+                 const float* const* from, float* const* to, Index begin, Index end) {
+  const float *const weights = from[0], *const old_first = from[1], *const old_second = from[2];
+  float *const new_first = to[1], *const new_second = to[2];
+  with_rule(optimizer.rule, [=, o = optimizer, r = rates](auto rule) {
+    fill(to[0], begin, end, [=](Index i, int n) PYLENET_LAMBDA {
+      Vec w = load(weights + i, n);
+      Vec first = old_first ? load(old_first + i, n) : Vec{};
+      Vec second = old_second ? load(old_second + i, n) : Vec{};
+      update<decltype(rule)::value>(o, r, load(gradient + i, n), w, &first, &second);
+      if (old_first) store(new_first + i, first, n);
+      if (old_second) store(new_second + i, second, n);
+      return w;
     });
   });
 }

@@ -1,47 +1,19 @@
-// How one call runs a plan: its segments, how a batch is cut into tasks, and where things lie.
+// How one call runs a plan: its segments, and how a batch is cut into tasks.
 //
 // A segment is a run of stages that a group of images goes through alone. Most networks are one.
 // A wide dense layer, whose weights are too many to read once for each group, ends a segment and is
 // multiplied over the whole batch (wide.h). Its activation begins the next segment.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "cpu/kernels.h"
 #include "cpu/profile.h"
 #include "cpu/team.h"
+#include "cpu/workspace.h"
 
 namespace pylenet::cpu {
-
-// Where a group's activations, slopes and gradients lie. The first `kept` floats last from the
-// forward pass to the backward pass; the rest are offsets into memory that any stage may reuse.
-struct Workspace {
-  struct Place {
-    Index in, slopes;
-  };
-  std::vector<Place> stages;  // and one more, whose input is the segment's output
-  Index kept = 0, gradients[2] = {}, scratch = 0, passing = 0;
-
-  // Empty if the width is zero.
-  Workspace(const Plan& plan, const Kernels& kernels, const Warp& warp, int width, bool training) {
-    if (!width) return;
-    stages.resize(plan.count + 1);
-    Offsets lasting, reused;
-    Index largest = Index(plan.outputs()) * width;
-    Index most_scratch = warp.active() ? Index(plan.inputs()) * width + warp_spare(warp) : 0;
-    for (int i = 0; i < plan.count; ++i) {
-      const Needs needs = kernels.needs(plan.stages[i], width, training);
-      const Index in = Index(plan.stages[i].in.size()) * width;
-      stages[i] = {lasting.take(in), lasting.take(needs.slopes)};
-      largest = greater(largest, in);
-      most_scratch = greater(most_scratch, needs.scratch);
-    }
-    stages[plan.count] = {reused.take(Index(plan.outputs()) * width), 0};
-    for (Index& gradient : gradients) gradient = reused.take(training ? largest : 0);
-    scratch = reused.take(most_scratch);
-    kept = lasting.end, passing = reused.end;
-  }
-};
 
 struct Segment {
   Plan plan;
@@ -158,21 +130,28 @@ class Network {
     return s;
   }
 
+  static Index values(const Stage* begin, const Stage* end) {
+    Index count = 0;
+    for (const Stage* s = begin; s < end; ++s) count += s->padded_inputs() + s->mid.size();
+    return count;
+  }
+
   // Packing pays where there are weights to share, and while a group's maps are not huge.
   bool packs(const Plan& part) const {
-    Index values = 0, weights = 0;
-    for (const Stage* s = part.stages; s < part.stages + part.count; ++s) {
-      values += s->padded_inputs() + s->mid.size(), weights += s->parameters();
-    }
-    return weights > 0 && values <= kMostPackedValues &&
+    const Stage* const end = part.stages + part.count;
+    return std::any_of(part.stages, end, [](const Stage& s) { return s.parameters() > 0; }) &&
+           values(part.stages, end) <= kMostPackedValues &&
            batch_ >= Tasks::fewest_packed(kernels.lanes);
   }
 
   // Packed groups that only predict read any weights quickly enough. Otherwise weights are better
   // shared out if they overflow a core's cache, or if they are most of the work of several images.
+  // Training then keeps every image's activations until the backward pass, unless they are huge.
   bool is_wide(const Stage& s) const {
     if (s.op != Op::dense || squared_params || s.parameters() < 1 << 16) return false;
     if (!training && batch_ > kernels.lanes * 3 / 2 && packs(plan)) return false;
+    const Index kept = training ? values(plan.stages, &s) : 0;
+    if (kept > greater<Index>(s.parameters(), kMostPackedValues)) return false;
     return s.parameters() >= kCachedFloats ||
            (batch_ > 1 && 2.0 * s.parameters() > plan.image_cost());
   }

@@ -49,7 +49,7 @@ void elementwise(const Stage& s, uint64_t seed, const float* in, const float* do
 void pool(const Stage& stage, const float* in, const float* dout, float* out, int images) {
   const Kernels& k = kernels();
   Stage s = stage;
-  if (!s.has_windows()) {
+  if (!s.has_windows()) {  // the plan fuses a 2x2 pool into a stage with no operation
     s.op = s.pool == Pool::max ? Op::max_pool : Op::average_pool, s.kernel = {2, 2}, s.mid = s.out;
   }
   const Index plane = Index(s.in.rows) * s.in.cols, pooled = Index(s.mid.rows) * s.mid.cols;

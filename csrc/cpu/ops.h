@@ -1,5 +1,5 @@
 // Single operations on the user's own arrays, which are contiguous and may have any alignment.
-// Those with weights to rearrange go through engine.h as networks of one stage.
+// Convolution, subsampling and RBF go through engine.h instead, as networks of one stage.
 #pragma once
 
 #include "cpu/kernels.h"

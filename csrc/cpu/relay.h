@@ -24,7 +24,7 @@ class Relay {
     if (!net.training && links_.empty()) return;  // groups are independent
     constexpr double kMostCost = 1e10, kMostFloats = 1 << 24;
     const int lanes = net.kernels.lanes;
-    double floats = 1;  // for each image
+    double floats = 1, carried = 1;  // for each image: its leavings, and what links hold
     bool packs = false;
     for (int s = 0; s <= net.last(); ++s) {
       const Segment& segment = net.segments[s];
@@ -32,15 +32,17 @@ class Relay {
       for (int i = 0; net.training && i < segment.plan.count; ++i) {
         const Stage& stage = segment.plan.stages[i];
         if (stage.op == Op::conv) floats += double(stage.parameters()) / lanes;
+        if (stage.op == Op::dense) floats += stage.pitch;
       }
       if (s == net.last()) break;
       const Index kept = greater(segment.single.kept, ceil_div<Index>(segment.packed.kept, lanes));
       links_[s].kept_each = net.training ? round_up<Index>(kept, kRowAlign) : 0;
-      floats += double(links_[s].kept_each) + 2.0 * wide(s).pitch + wide(s).mid.size();
+      carried += double(links_[s].kept_each) + 2.0 * wide(s).pitch + wide(s).mid.size();
     }
     const double fits =
         lesser(kMostCost / net.plan.image_cost(), greater(kMostFloats / floats, 8.0));
-    const int affordable = int(greater(lesser(fits, 256.0), packs ? 32.0 : 2.0));
+    const double carries = greater((kMostFloats + 2.0 * net.plan.parameters) / carried, 2.0);
+    const int affordable = int(lesser(greater(lesser(fits, 256.0), packs ? 32.0 : 2.0), carries));
     size_ = lesser(batch, affordable >= 32 ? affordable / 32 * 32 : affordable / 2 * 2);
 
     Offsets offsets;

@@ -31,20 +31,20 @@ class WideLayer {
 
   // y = x w^T + biases.
   void forward(View x, const float* biases, Block y) const {
-    multiply(Part::forward, w_.cols, w_.cols >= kLongRow ? 1024 : 0, 320, y,
-             [&](Run inputs, Run outputs, Run images, Block out) {
-               k_.dense_outputs(x.window(images, inputs), w_.window(outputs, inputs),
-                                biases && inputs.begin == 0 ? biases + outputs.begin : nullptr,
-                                out);
-             });
+    share_out(Part::forward, w_.cols, w_.cols >= kLongRow ? 1024 : 0, 320, y,
+              [&](Run inputs, Run outputs, Run images, Block out) {
+                k_.dense_outputs(x.window(images, inputs), w_.window(outputs, inputs),
+                                 biases && inputs.begin == 0 ? biases + outputs.begin : nullptr,
+                                 out);
+              });
   }
 
   // dx = dy w.
   void backward(View dy, Block dx) const {
-    multiply(Part::backward, w_.rows, w_.cols >= kLongRow ? 0 : 48, 1024, dx,
-             [&](Run outputs, Run inputs, Run images, Block out) {
-               k_.dense_inputs(dy.window(images, outputs), w_.window(outputs, inputs), out);
-             });
+    share_out(Part::backward, w_.rows, w_.cols >= kLongRow ? 0 : 48, 1024, dx,
+              [&](Run outputs, Run inputs, Run images, Block out) {
+                k_.dense_inputs(dy.window(images, outputs), w_.window(outputs, inputs), out);
+              });
   }
 
   // dw = dy^T x, for a caller that wants it whole. Training forms it in slices (slices.h).
@@ -67,7 +67,7 @@ class WideLayer {
   // Fills `out` by f(part of the depth, columns, images, their window). If `least_depth` is given,
   // parts of the depth give partial results, as many as are cheap to add.
   template <class F>
-  void multiply(Part part, int depth, int least_depth, int most_cols, Block out, F f) const {
+  void share_out(Part part, int depth, int least_depth, int most_cols, Block out, F f) const {
     const Index pitch = round_up(out.cols, kRowAlign), plane = pitch * out.rows;
     const Index most =
         parallel_ && least_depth ? lesser<Index>(depth / least_depth, kMostPartials / plane) : 1;

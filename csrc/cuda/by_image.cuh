@@ -1,5 +1,6 @@
 // The kernels in which a block takes a group of images through every stage: predicting, and the
-// first phase of a training step. Between stages there is only a block barrier.
+// first phase of a training step. Between stages there is only a block barrier. The loss also has a
+// kernel of its own.
 #pragma once
 
 #include "common/warp.h"
@@ -11,8 +12,7 @@
 
 namespace pylenet::cuda {
 
-// Addresses in global memory take more registers, so that variant runs fewer threads on a
-// processor.
+// Addresses in global memory take more registers, so that variant runs fewer threads at once.
 constexpr int kPredictThreads = 256;
 PYLENET_INLINE constexpr int learn_threads(bool shared) { return shared ? 512 : 256; }
 
@@ -31,8 +31,7 @@ struct Learning {
   int round;  // the most images in a pair of launches
   const float* dout;
   float* din;
-  const float*
-      squared_params;  // if given, second derivatives go back, through squares of everything
+  const float* squared_params;        // if given, second derivatives go back, through squares
   float *partials, *traces, *scores;  // for each group, each image and each image
   Index partials_pitch, traces_pitch;
   Progress* progress;  // read by the first phase and advanced by the second

@@ -1,5 +1,6 @@
 // The second phase of a training step. Four threads own four parameters: they share the sum over
-// the batch, add their parts in a fixed order, and then update one parameter each.
+// the batch, add their parts in a fixed order, and then update one parameter each. The update also
+// has a kernel of its own.
 #pragma once
 
 #include "cuda/by_image.cuh"

@@ -53,7 +53,7 @@ void require_device();
 // For batches of `images`: in `forward`, or else in `backward` and `train`.
 Index workspace_floats(int device, const Program&, int images, bool learning);
 
-// These match the functions of cpu/engine.h.
+// These match the functions of cpu/engine.h and cpu/ops.h, but are never profiled.
 void forward(const Call&, const float* params, const Images&, const Noise*, float* out);
 void backward(const Call&, const float* params, const Images&, Noise, const float* dout,
               float* gradient, float* din, const float* squared_params);

@@ -39,7 +39,7 @@ struct Layout {
       stages.push_back({s, in, z, apart ? take(s.out) : z, s.op == Op::dense ? traces : partials});
       in = stages.back().out;
       if (s.op == Op::dense) {
-        traces += s.pitch + (s.end - s.biases);
+        traces += s.pitch + s.padded_outputs();
       } else if (s.learns()) {
         partials += s.parameters();
       }

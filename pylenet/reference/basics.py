@@ -11,7 +11,7 @@ def f64(a: Any) -> Any:
 
 def mix(x: int) -> int:
     """The SplitMix64 step."""
-    x = (x + 0x9E3779B97F4A7C15) % 2**64
+    x = (int(x) + 0x9E3779B97F4A7C15) % 2**64
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
     return x ^ x >> 31

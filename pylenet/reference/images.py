@@ -53,7 +53,7 @@ def warp(
 ) -> Any:
     a = f64(a)
     a = a[..., crop : a.shape[2] - crop, crop : a.shape[3] - crop]
-    rows, cols = resize or a.shape[2:]
+    rows, cols = np.broadcast_to(resize or a.shape[2:], 2).tolist()
     out = []
     for place, image in enumerate(a):
         key = mix(stream_key(seed, step, -2) + place)

@@ -155,6 +155,11 @@ def test_a_warp_reads_nothing_of_the_next_image(isa):
     assert_close(ops.warp(a, resize=(40, 19))[::2], np.ones((2, 1, 40, 19)))
 
 
+def test_one_number_resizes_to_a_square(isa):
+    a = normal(np.random.default_rng(0), 2, 1, 5, 9)
+    assert_close(ops.warp(a, resize=7), reference.warp(a, resize=7))
+
+
 @pytest.mark.parametrize("rbf", [False, True])
 @pytest.mark.parametrize("loss", [losses.MSE(), losses.MAP(0.5), losses.MAP(200)], ids=str)
 def test_the_papers_losses(target, loss, rbf):

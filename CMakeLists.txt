@@ -20,6 +20,8 @@ include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
 if(PYLENET_SANITIZE)
   add_compile_options(-fsanitize=${PYLENET_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  file(GLOB bindings csrc/bindings/*.cpp)
+  set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS -O0)  # they compile slowly
   add_link_options(-fsanitize=${PYLENET_SANITIZE})
 endif()
 
